@@ -15,9 +15,18 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool
 
 from jaxpomdp import schedules
+from jaxpomdp.numerics.indexing import (
+    UNCHECKED,
+    PerLearner,
+    PerMessage,
+    PerPair,
+    flat_index,
+    pair_mask,
+    pick,
+    sum_along,
+)
+from jaxpomdp.numerics.sums import CompensatedSum, Sums
 from jaxpomdp.protocols import Transition
-from jaxpomdp.tables import UNCHECKED, PerLearner, PerMessage, Table, flat_index, pair_mask, pick, total
-from jaxpomdp.totals import Total
 
 
 class Recursion(NamedTuple):
@@ -51,44 +60,48 @@ def recurse(old: Recursion, visited: Bool[Array, "..."], reward: PerLearner, dis
 
 
 class Estimate(NamedTuple):
-    """Sums from which Q = (S - R D) / K. Rewards enter less `offset`, the first one, so that little cancels there."""
+    """The estimator's state. Rewards enter less `offset`, the first one, so that little cancels in S - R D."""
 
-    trace: Table  # B = K β
-    returns: Total  # S = K (V + R C)
-    weights: Total  # D = K C
-    visits: Total  # K
-    reward: Total
-    steps: Total
+    trace: PerPair  # B = K β
+    sums: Sums  # Compensated.
     offset: PerLearner
 
     @property
+    def visits(self) -> PerPair:
+        return self.sums.visits.value
+
+    @property
+    def _centred_mean(self) -> PerLearner:
+        return self.sums.reward.value / jnp.maximum(self.sums.steps.value, 1)
+
+    @property
     def mean_reward(self) -> PerLearner:
-        return self.offset + self.reward.value / jnp.maximum(self.steps.value, 1)
+        return self.offset + self._centred_mean
 
     @property
-    def centred_returns(self) -> Table:
+    def centred_returns(self) -> PerPair:
         """S - R D."""
-        return self.returns.value - self.reward.value / jnp.maximum(self.steps.value, 1) * self.weights.value
+        return self.sums.returns.value - self._centred_mean * self.sums.weights.value
 
     @property
-    def action_value(self) -> Table:
+    def action_value(self) -> PerPair:
         """Q(m, a), which is 0 for a pair not yet tried."""
-        return self.centred_returns / jnp.maximum(self.visits.value, 1)
+        return self.centred_returns / jnp.maximum(self.visits, 1)
 
     @property
     def message_value(self) -> PerMessage:
         """V(m). A message's sums are those of its pairs added up, since they share a discount."""
-        return (total(self.centred_returns, 1) / jnp.maximum(total(self.visits.value, 1), 1))[:, 0]
+        return (sum_along(self.centred_returns, 1) / jnp.maximum(sum_along(self.visits, 1), 1))[:, 0]
 
     @property
-    def advantage(self) -> Table:
+    def advantage(self) -> PerPair:
         """Q(m, a) - V(m), or 0 for a pair not yet tried."""
-        return jnp.where(self.visits.value > 0, self.action_value - self.message_value[:, None], 0)
+        return jnp.where(self.visits > 0, self.action_value - self.message_value[:, None], 0)
 
 
 def init(num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> Estimate:
-    table, scalar = Total.zeros((num_messages, num_actions, *learners)), Total.zeros(learners)
-    return Estimate(table.value, table, table, table, scalar, scalar, scalar.value)
+    table, scalar = CompensatedSum.zeros((num_messages, num_actions, *learners)), CompensatedSum.zeros(learners)
+    return Estimate(table.value, Sums(table, table, table, scalar, scalar), scalar.value)
 
 
 def accumulate(old: Estimate, transition: Transition, discount: ArrayLike | None = None) -> Estimate:
@@ -98,25 +111,22 @@ def accumulate(old: Estimate, transition: Transition, discount: ArrayLike | None
     """
     chex.assert_shape([transition.message, transition.action, transition.reward], old.offset.shape)
     visited = pair_mask(old.trace, transition.message, transition.action)
-    visits = old.visits.plus(visited)
     if discount is None:
-        discount = schedules.discount(total(visits.value, 1))
-    offset = jnp.where(old.steps.value == 0, transition.reward, old.offset).astype(old.offset.dtype)
+        discount = schedules.discount(sum_along(old.sums.visits.plus(visited).value, 1))
+    offset = jnp.where(old.sums.steps.value == 0, transition.reward, old.offset).astype(old.offset.dtype)
     reward = transition.reward - offset
     trace = (discount * old.trace + visited).astype(old.trace.dtype)
-    returns, weights = old.returns.plus(trace * reward), old.weights.plus(trace)
-    return Estimate(trace, returns, weights, visits, old.reward.plus(reward), old.steps.plus(1), offset)
+    return Estimate(trace, _plus(old.sums, Sums(trace * reward, trace, visited, reward, 1)), offset)
 
 
-class BlockSums(NamedTuple):
-    trace: Table  # B after the block
-    returns: Table  # What the block adds to S,
-    weights: Table  # to D,
-    visits: Table  # and to K.
+def _plus(sums: Sums, added: Sums) -> Sums:
+    return Sums(*map(CompensatedSum.plus, sums, added))
 
 
-def block_sums(trace: Table, block: Transition, discount: ArrayLike, baseline: PerMessage | None = None) -> BlockSums:
-    """The sums of `accumulate` over a block, for a discount that all messages share.
+def block_sums(
+    trace: PerPair, block: Transition, discount: ArrayLike, baseline: PerMessage | None = None
+) -> tuple[PerPair, Sums]:
+    """The trace after a block, and what the block adds to the sums, for a discount that all messages share.
 
     One backward pass gives G_t = r_t + γ G_{t+1} and L_t = 1 + γ L_{t+1}. Step t adds them to its own pair, and the
     trace carried in earns γ G_1 and γ L_1.
@@ -150,15 +160,16 @@ def block_sums(trace: Table, block: Transition, discount: ArrayLike, baseline: P
     fresh, returns, weights, visits = (column.reshape(trace.shape) for column in jnp.unstack(sums, axis=-1))
     carried = gamma * trace
     returns += carried * (first[..., 1] - before)
-    return BlockSums(fresh + carried * first[..., 0], returns, weights + carried * first[..., 2], visits)
+    added = Sums(
+        returns, weights + carried * first[..., 2], visits, block.reward.sum(axis=0), jnp.float32(len(rewards))
+    )
+    return fresh + carried * first[..., 0], added
 
 
 def accumulate_block(old: Estimate, block: Transition, discount: ArrayLike | None = None) -> Estimate:
     """Fold in a block of steps. Without `discount`, γ = 1 - t^(-1/4) for the t steps seen by the block's end."""
-    steps = old.steps.plus(len(block.reward))
-    offset = jnp.where(old.steps.value == 0, block.reward[0], old.offset).astype(old.offset.dtype)
+    steps = old.sums.steps.plus(len(block.reward))
+    offset = jnp.where(old.sums.steps.value == 0, block.reward[0], old.offset).astype(old.offset.dtype)
     block = block._replace(reward=block.reward - offset)
-    new = block_sums(old.trace, block, schedules.discount(steps.value) if discount is None else discount)
-    returns, weights = old.returns.plus(new.returns), old.weights.plus(new.weights)
-    reward = old.reward.plus(block.reward.sum(axis=0))
-    return Estimate(new.trace, returns, weights, old.visits.plus(new.visits), reward, steps, offset)
+    trace, added = block_sums(old.trace, block, schedules.discount(steps.value) if discount is None else discount)
+    return Estimate(trace, _plus(old.sums, added), offset)

@@ -11,9 +11,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Key
 
-from jaxpomdp import archive
-from jaxpomdp.checks import checked_policy, suggestion
-from jaxpomdp.files import PathLike, atomic_write
+from jaxpomdp.checks.arguments import checked_policy, suggestion
+from jaxpomdp.storage import archive
+from jaxpomdp.storage.files import PathLike, atomic_write
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ def read_policy_file(path: PathLike) -> dict[str, Any]:
     stored = stored if isinstance(stored, dict) else {"policy": stored}
     if "format" in stored:
         with archive.damage_reported(path):
-            archive.check_stamp(path, stored, "policy")
+            stored, _ = archive.current(path, "policy", stored, {})
     rows = stored.get("policy")
     if not (isinstance(rows, list) and rows and all(isinstance(row, list) for row in rows)):
         raise ValueError(f"{name} holds no policy. It needs one row per message, as in [[0.4, 0.6], [1, 0]].")

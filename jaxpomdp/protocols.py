@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Key
 
-from jaxpomdp import simplex, streams
-from jaxpomdp.streams import Words
-from jaxpomdp.tables import Index, PerLearner, Table
+from jaxpomdp import simplex
+from jaxpomdp.numerics import streams
+from jaxpomdp.numerics.indexing import Index, PerLearner, PerPair
+from jaxpomdp.numerics.streams import Words
 
 State = Any  # Any pytree of arrays.
 Actor = Callable[[Words, Index], Index]
@@ -56,12 +57,12 @@ class Learner(Protocol):
 
     def update(self, state: State, transition: Transition) -> State: ...
 
-    def policy(self, state: State) -> Table:
+    def policy(self, state: State) -> PerPair:
         """The policy learned so far, which is what gets scored. It need not be the one that `act` follows."""
 
 
 class BlockEnvironment(abc.ABC):
-    """An environment for many learners at once, whose step does as little as it can and leaves the rest to `recall`."""
+    """An environment for many learners at once, whose `move` leaves all that can wait to `transitions`."""
 
     num_messages: int
     num_actions: int
@@ -79,21 +80,29 @@ class BlockEnvironment(abc.ABC):
         """The next state, and a record of the step."""
 
     @abc.abstractmethod
-    def recall(self, record: Any) -> Transition:
+    def transitions(self, record: Any) -> Transition:
         """The transitions in one record or a stack of them. The caller fills in `message`."""
+
+    def stored(self, state: State) -> State:
+        """A state on the host, in the form that a checkpoint holds. That must not depend on how steps are drawn."""
+        return state
+
+    def restored(self, stored: State) -> State:
+        return stored
 
     def init(self, key: Key[Array, ""], learners: tuple[int, ...] = ()) -> State:
         return self.begin(streams.words_of(key, learners))
 
     def step(self, key: Key[Array, ""], state: State, action: Index) -> tuple[State, Transition]:
         moved, record = self.move(streams.words_of(key, jnp.shape(action)), state, jnp.asarray(action))
-        return moved, self.recall(record)._replace(message=self.observe(state))
+        return moved, self.transitions(record)._replace(message=self.observe(state))
 
 
 class BlockLearner(abc.ABC):
     """A learner whose state has trailing axes, and which acts by one table for a block of steps."""
 
-    fusable = False  # True if the code can take the hints in fusion.py. A subclass does not inherit it.
+    fusable = False  # True if the code can take XLA's hints. A subclass does not inherit it.
+    revision = 1  # Raise it when the state or a constant changes. Stored runs then go on through `start_from`.
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         """Steps between two changes of behaviour. Above 1, `update` gets that many transitions at once."""
@@ -106,7 +115,11 @@ class BlockLearner(abc.ABC):
     def update(self, state: State, transition: Transition) -> State: ...
 
     @abc.abstractmethod
-    def policy(self, state: State) -> Table: ...
+    def policy(self, state: State) -> PerPair: ...
+
+    def start_from(self, state: State, policy: PerPair, steps: PerLearner) -> State:
+        """A state fresh from `init`, changed to go on from `policy` as if `steps` steps had led there."""
+        raise ValueError(f"{type(self).__name__} has no method start_from, so it cannot go on from a given policy.")
 
     def actor(self, state: State) -> Actor:
         """The function from random bits and messages to actions, until the next update."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxpomdp.tables import MAX_UNROLLED, Bits, Index, Table, largest, pick, total
+from jaxpomdp.numerics.indexing import MAX_UNROLLED, Bits, Index, PerPair, largest, pick, sum_along
 
 
 @functools.partial(jax.jit, static_argnames="axis")
@@ -31,7 +31,7 @@ def project(points: Array, floor: ArrayLike = 0.0, axis: int = -1, weights: Arra
 
     def level_from(least: Array) -> Array:
         kept = ranks >= least
-        return (total(jnp.where(kept, points, 0), axis) - mass) / total(jnp.where(kept, weights, 0), axis)
+        return (sum_along(jnp.where(kept, points, 0), axis) - mass) / sum_along(jnp.where(kept, weights, 0), axis)
 
     if size <= MAX_UNROLLED:
         level = functools.reduce(jnp.maximum, map(level_from, jnp.split(ranks, size, axis)))
@@ -69,10 +69,10 @@ def _add(so_far: Array, entry: Array) -> tuple[Array, Array]:
 
 def draw(row: Float[Array, "actions *learners"], bits: Bits) -> Index:
     """The action that uniform `bits` select from one distribution per learner."""
-    return total((uniform(bits) >= _edges(row, 0)).astype(jnp.int32), 0)[0].astype(jnp.int32)
+    return sum_along((uniform(bits) >= _edges(row, 0)).astype(jnp.int32), 0)[0].astype(jnp.int32)
 
 
-def sampler(policy: Table) -> Callable[[Bits, Index], Index]:
+def sampler(policy: PerPair) -> Callable[[Bits, Index], Index]:
     """`draw` for many draws from one policy. With many actions it is a binary search of the cumulative row."""
     messages, actions, *learners = policy.shape
     edges = _edges(policy, 1)

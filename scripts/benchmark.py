@@ -34,10 +34,12 @@ from jaxpomdp import Model, Transition, exact
 from jaxpomdp.learners import Default, Online
 from jaxpomdp.protocols import BlockLearner
 from jaxpomdp.report import Table
-from jaxpomdp.sweeps.job import Job
 from jaxpomdp.sweeps.layout import cores
-from jaxpomdp.sweeps.run import run_job
-from jaxpomdp.sweeps.subject import prepare
+from jaxpomdp.sweeps.options import Options
+from jaxpomdp.sweeps.plan import Plan
+from jaxpomdp.sweeps.run import run
+from jaxpomdp.sweeps.scoring import NoScorer
+from jaxpomdp.sweeps.task import prepare
 from scripts.rivals import plain
 
 # The last two have the sizes of hallway and of tag_avoid.
@@ -67,18 +69,11 @@ class Sampler(BlockLearner):
         return state
 
 
-class Unscored(Job):
-    """Scoring is no part of the race, and would take longer than it."""
-
-    def exact_scores(self, policies: np.ndarray, *_: Any) -> np.ndarray:  # type: ignore[override]
-        return np.zeros((2, len(policies)))
-
-
-subject = functools.cache(lambda model: prepare(model, restart=False))
+task = functools.cache(lambda model: prepare(model, restart=False))
 
 
 def swept(model: Model, learner: Any, learners: int, steps: int) -> jaxpomdp.Result:
-    return run_job(Unscored(subject(model), learner, learners, steps, 0, 0, None), None, 0, False)
+    return run(Plan(task(model), learner, Options(seeds=learners, steps=steps, test_steps=0)), NoScorer(), None)
 
 
 @functools.cache
@@ -152,7 +147,8 @@ def speeds(races: dict[str, Race], learners: int, seconds: float, rounds: int) -
 
 def learning(model: Model, races: dict[str, Race], learners: int, seconds: float) -> list[Row]:
     """Double the steps until the median score is 0.95, or time is up. Rivals are tested against what they mirror."""
-    uniform, best = exact.average_reward(model, exact.uniform_policy(model)), exact.best_policy(model, ascents=64).value
+    solution = exact.solve(model)
+    uniform, best = solution.uniform, solution.best.value
 
     def scores(name: str, steps: int) -> tuple[np.ndarray, float]:
         policies, speed = races[name](learners, steps)

@@ -16,8 +16,8 @@ import numpy as np
 
 import jaxpomdp
 from jaxpomdp import Model, exact
-from jaxpomdp.envs.catalog import BUILT_IN
 from jaxpomdp.learners import Batch, Default, Olpomdp, Online, QLearning, Sarsa
+from jaxpomdp.models.catalog import BUILT_IN
 from jaxpomdp.report import Table
 
 NAMED = ["1d", "4x3", "cheese", "shuttle", "loadunload", "parr95", "tiger", "voicemail", "hallway"]
@@ -46,7 +46,8 @@ MEMBERS = range(1000, 1005)
 
 @functools.cache
 def ends_of_scale(model: Model) -> tuple[float, float]:
-    return float(exact.average_reward(model, exact.uniform_policy(model))), exact.best_policy(model, seconds=8).value
+    solution = exact.solve(model)
+    return solution.uniform, solution.best.value
 
 
 def score(model: Model, average_reward: np.ndarray) -> np.ndarray:

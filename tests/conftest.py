@@ -22,3 +22,9 @@ def pytest_unconfigure(config):
 
     if not hasattr(config, "workerinput"):
         shutil.rmtree(os.environ["JAXPOMDP_TEST_CACHE"], ignore_errors=True)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not (item.get_closest_marker("long") or item.get_closest_marker("slow")):
+            item.add_marker("quick")

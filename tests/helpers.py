@@ -1,15 +1,18 @@
 """Slow, literal references and small conveniences for the tests."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import jaxpomdp
+from jaxpomdp.models.catalog import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -17,12 +20,16 @@ COMMAND = [sys.executable, "-m", "jaxpomdp"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 
 
+def shared(name):
+    """The path of an input that is not part of this repository."""
+    if not (SHARED / name).exists():
+        pytest.skip("the shared inputs are not beside this checkout")
+    return SHARED / name
+
+
 def public(name):
-    """A public model, which is not part of this repository."""
-    path = SHARED / "models" / f"{name}.pomdp"
-    if not path.exists():
-        pytest.skip("the public models are not beside this checkout")
-    return jaxpomdp.load(path)
+    """The built-in problem of this name, or else the public model."""
+    return jaxpomdp.load(name if name in BUILT_IN else shared(f"models/{name}.pomdp"))
 
 
 def command(*arguments, env=None, **options):
@@ -93,3 +100,19 @@ def assert_mean(samples, expected, *, resolution, sigmas=4.5):
 def assert_same_result(first, second):
     for name in ("policy", "curve", "earned", "advantage", "advantage_error", "done", "steps"):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
+
+
+@contextlib.contextmanager
+def compilations():
+    """The names of the programs that JAX compiles, or takes from its cache on disk, meanwhile."""
+    names = []
+
+    def listen(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import jaxpomdp
 from jaxpomdp import Model, Transition, estimators, exact, schedules, simplex
-from jaxpomdp.totals import Total
+from jaxpomdp.numerics.sums import CompensatedSum, Sums
 from tests.helpers import assert_mean, random_arrays, random_policy
 
 MESSAGES, ACTIONS, STEPS = 3, 2, 60
@@ -91,8 +91,8 @@ def test_a_baseline_equals_adding_its_differences_to_the_rewards():
     steps = steps._replace(next_message=jnp.roll(steps.message, -1))
     trace = jnp.arange(6.0).reshape(MESSAGES, ACTIONS)
     shaped = steps._replace(reward=steps.reward + baseline[steps.next_message] - baseline[steps.message])
-    plain = estimators.block_sums(trace, shaped, 0.8)
-    found = estimators.block_sums(trace, steps, 0.8, baseline)
+    _, plain = estimators.block_sums(trace, shaped, 0.8)
+    _, found = estimators.block_sums(trace, steps, 0.8, baseline)
     np.testing.assert_allclose(found.returns, plain.returns + plain.visits * baseline[:, None], atol=1e-4)
 
 
@@ -132,7 +132,7 @@ def test_the_schedule_is_the_papers():
 
 
 def test_a_total_counts_past_what_float32_and_int32_hold():
-    total = Total(jnp.float32(2**32 - 256), jnp.float32(0))
+    total = CompensatedSum(jnp.float32(2**32 - 256), jnp.float32(0))
     total = jax.lax.fori_loop(0, 1001, lambda _, total: total.plus(1), total)
     assert float(total.value) + float(total.rest) == 2**32 + 745
 
@@ -142,15 +142,8 @@ def test_an_aged_estimate_still_takes_in_every_step(age):
     """Aged float32 sums against the same sums in float64, by single steps and by blocks."""
     steps = jax.tree.map(lambda column: jnp.tile(column, 100), trajectory(0, offset=1000))
     fresh = estimators.init(MESSAGES, ACTIONS)
-    aged = fresh._replace(
-        **{
-            name: getattr(fresh, name).plus(age * size)
-            for name, size in (("returns", 0.5), ("weights", 2), ("visits", 0.125))
-        },
-        reward=fresh.reward.plus(age / 4),
-        steps=fresh.steps.plus(age),
-        offset=jnp.float32(1000),
-    )
+    sums = (part.plus(age * size) for part, size in zip(fresh.sums, (0.5, 2, 0.125, 0.25, 1), strict=True))
+    aged = fresh._replace(sums=Sums(*sums), offset=jnp.float32(1000))
     trace, added = np.zeros((MESSAGES, ACTIONS)), np.zeros((3, MESSAGES, ACTIONS))
     for visited, reward in zip(visits(steps), np.asarray(steps.reward, float) - 1000, strict=True):
         trace = 0.9 * trace + visited
@@ -158,10 +151,12 @@ def test_an_aged_estimate_still_takes_in_every_step(age):
     blocks = jax.tree.map(lambda column: column.reshape(-1, 20), steps)
     for fold, data in (estimators.accumulate, steps), (estimators.accumulate_block, blocks):
         end = jax.lax.scan(lambda old, step, fold=fold: (fold(old, step, 0.9), None), aged, data)[0]
-        assert float(end.steps.value) + float(end.steps.rest) == age + 100 * STEPS
+        assert float(end.sums.steps.value) + float(end.sums.steps.rest) == age + 100 * STEPS
         for name, wanted in zip(("returns", "weights", "visits"), added, strict=True):
-            value, rest = (np.asarray(part, float) for part in getattr(end, name))
-            np.testing.assert_allclose(value + rest - np.asarray(getattr(aged, name).value, float), wanted, atol=0.05)
+            value, rest = (np.asarray(part, float) for part in getattr(end.sums, name))
+            np.testing.assert_allclose(
+                value + rest - np.asarray(getattr(aged.sums, name).value, float), wanted, atol=0.05
+            )
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from tests.helpers import SHARED, dense, random_arrays
 
 EXPECTED = [
     pytest.param(index.parent / name, answer, id=name)
-    for index in sorted(SHARED.glob("*/expected.json"))
+    for index in [*SHARED.glob("cases/expected.json"), *SHARED.glob("models/expected.json")]
     for name, answer in json.loads(index.read_text()).items()
 ]
 CLEAN = """discount: 0.9

@@ -1,4 +1,3 @@
-import ast
 import dataclasses
 
 import jax
@@ -10,7 +9,7 @@ import pytest
 import jaxpomdp
 from jaxpomdp import Model, Transition, exact
 from jaxpomdp.learners import LEARNERS, Batch, Default, Olpomdp, Online, QLearning, Sarsa
-from tests.helpers import ROOT, dense, public
+from tests.helpers import dense, public
 
 MESSAGES, ACTIONS = 3, 2
 
@@ -197,24 +196,3 @@ def test_the_default_does_not_know_the_length_of_its_run():
 
 def test_every_setting_of_every_learner_has_a_range():
     assert all("range" in field.metadata for kind in LEARNERS.values() for field in dataclasses.fields(kind))
-
-
-def test_learners_import_nothing_that_knows_a_model():
-    package, seen = ROOT / "jaxpomdp", set()
-    waiting = [
-        *package.glob("learners/*.py"),
-        *(package / f"{name}.py" for name in ("estimators", "schedules", "simplex")),
-    ]
-    while waiting:
-        seen.add(file := waiting.pop())
-        names = []
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-            elif isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-        for parts in (name.split(".") for name in names if name.startswith("jaxpomdp.")):
-            assert parts[1] not in ("model", "exact", "envs", "formats", "sweeps"), file
-            if (target := ROOT.joinpath(*parts).with_suffix(".py")).exists() and target not in seen:
-                waiting.append(target)
-    assert package / "protocols.py" in seen

@@ -5,7 +5,7 @@ import pytest
 
 import jaxpomdp
 from jaxpomdp import Model, exact
-from jaxpomdp.spreadsheet import write_csv
+from jaxpomdp.storage.spreadsheet import write_csv
 from tests.helpers import assert_mean, random_arrays, random_policy
 from tests.test_estimators import unfolded
 

@@ -4,7 +4,7 @@ import pytest
 
 import jaxpomdp
 from jaxpomdp import Model, exact
-from tests.helpers import dense, public, random_arrays, random_policy
+from tests.helpers import dense, random_arrays, random_policy, shared
 
 
 def test_mean_reward_weighs_every_outcome():
@@ -52,8 +52,8 @@ def test_the_first_message_can_be_overridden():
 
 
 @pytest.mark.parametrize("name", ["4x3", "tiger", "1d", "cheese", "loadunload", "tmaze"])
-def test_built_in_problems_agree_with_the_public_files(name):
-    ours, theirs = jaxpomdp.load(name), public("tmaze5" if name == "tmaze" else name)
+def test_built_in_problems_agree_with_the_shared_files(name):
+    ours, theirs = jaxpomdp.load(name), jaxpomdp.load(shared(f"models/{name.replace('tmaze', 'tmaze5')}.pomdp"))
     policies = random_policy(0, theirs, 20)
     for restart in False, True:
         pair = [jaxpomdp.with_restarts(model, restart) for model in (ours, theirs)]

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import jaxpomdp
-from jaxpomdp import archive
+from jaxpomdp.storage import archive
 from tests.helpers import COMMAND, ENVIRONMENT, assert_same_result, command
 
 SEEDS, STEPS = 300, 40_000

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxpomdp
-from jaxpomdp import Model, fusion, simplex, streams
+from jaxpomdp import Model, simplex
 from jaxpomdp.envs import alias, tabular
-from jaxpomdp.sweeps.kernels import CPU_OPTIONS
+from jaxpomdp.numerics import streams, xla
+from jaxpomdp.numerics.xla import CPU_OPTIONS
 from tests.helpers import random_arrays
 
 
@@ -28,8 +29,8 @@ def test_noise_keeps_every_bit_of_the_hash_also_where_it_looks_like_nan(hinted):
     key, step = jax.device_put(tuple(map(tuple, bits)), jax.devices("cpu")[0])
 
     def words(key, step):
-        with fusion.hints(hinted):
-            noise = fusion.one_kernel(lambda: streams.noise(key, step))
+        with xla.hints(hinted):
+            noise = xla.one_kernel(lambda: streams.noise(key, step))
         return noise.act[0], noise.move[0]
 
     wanted = np.array(streams.threefry(key, step))

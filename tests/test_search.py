@@ -1,4 +1,5 @@
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -101,3 +102,20 @@ def test_certify_gives_a_valid_bound_when_time_runs_out():
     certificate = exact.certify(model, gap=0, seconds=0.5, best=best)
     assert not certificate.closed
     assert best.value < certificate.upper_bound <= exact.fully_observed_bound(model) + 1e-9
+
+
+def test_solve_gives_the_same_answer_however_slow_the_machine(monkeypatch):
+    model = jaxpomdp.random_model(12, 3, 8)
+    idle = exact.solve(model, effort=0.2)
+    hours = itertools.count(step=3600)
+    monkeypatch.setattr("jaxpomdp.exact.budget.time", types.SimpleNamespace(monotonic=lambda: next(hours)))
+    busy, limited = exact.solve(model, effort=0.2), exact.solve(model, effort=0.2, time_limit=60)
+    np.testing.assert_equal(busy, idle)
+    assert limited.cut_short and not busy.cut_short
+    assert limited.best.value < idle.best.value < idle.upper_bound < limited.upper_bound
+
+
+def test_a_bound_below_a_found_value_is_an_error(monkeypatch):
+    monkeypatch.setattr("jaxpomdp.exact.bounds.fully_observed_bound", lambda *_, **__: 0.08)
+    with pytest.raises(ArithmeticError, match="above the bound"):
+        exact.solve(jaxpomdp.load("corridor"), effort=0.1)

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import jaxpomdp
-from jaxpomdp import ArchiveError, archive, exact
+from jaxpomdp import ArchiveError, Model, exact
 from jaxpomdp.learners import LEARNERS, Default
+from jaxpomdp.storage import archive
 from tests.helpers import ROOT, assert_same_result
+from tests.test_sweep import Corridor, Fixed
 
 FIXTURES = ROOT / "tests" / "fixtures" / "v1"
 
@@ -35,6 +37,62 @@ def test_version_1_results_open_and_checkpoints_go_on(learner, tmp_path):
     resumed = jaxpomdp.sweep("tiger", learner, 2, 5000, out=folder, test_steps=0)
     np.testing.assert_allclose(resumed.curve[:, :2], stored.curve, rtol=1e-4)
     assert not resumed.failed.any()
+
+
+PAYING = Model.from_arrays(np.eye(2)[[[0, 1], [1, 1]]], None, [[0.1, 1], [0, 1]], [1, 0], name="paying")
+STORED = {
+    "trials": {"model": "4x3", "seeds": 4},
+    "restarts-and-memory": {"model": jaxpomdp.with_memory(jaxpomdp.load("tmaze:2"), 2), "seeds": 4},
+    "time-limit-and-history": {
+        "model": jaxpomdp.with_history(jaxpomdp.load("tiger"), 2),
+        "learner": Default(horizon=[4, 14]),
+        "seeds": 2,
+        "restart": 5,
+    },
+    "paying-end": {"model": PAYING, "seeds": 2},
+    "own-environment": {"model": Corridor(), "seeds": 2},
+}
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore::jaxpomdp.SweepWarning")
+@pytest.mark.parametrize("name", STORED)
+def test_a_version_1_run_goes_on_from_its_own_policies_and_step_count(name, tmp_path):
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
+    stored = jaxpomdp.load_result(folder)
+    steps = int(stored.steps[-1])
+    with archive.reading(folder / "checkpoint-0000000000.npz", "checkpoint") as (_, arrays):
+        np.testing.assert_allclose(np.moveaxis(arrays["policy"], -1, 0).ravel(), stored.policy.ravel(), atol=1e-6)
+    for more in 500, 1000:
+        resumed = jaxpomdp.sweep(**STORED[name], steps=steps + more, out=folder)
+        assert resumed.info["revisions"] == [[0, 1], [steps, Default.revision]]
+    np.testing.assert_array_equal(resumed.curve[..., : len(stored.steps) - 1], stored.curve[..., :-1])
+    np.testing.assert_allclose(resumed.policy, stored.policy, atol=0.1)
+    np.testing.assert_allclose(resumed.earned[..., -1], stored.earned[..., -1], atol=0.03, rtol=0.03)
+    if stored.reference:
+        assert resumed.reference.uniform == pytest.approx(stored.reference.uniform, rel=1e-12)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore::jaxpomdp.SweepWarning")
+def test_a_version_1_study_and_a_users_learner_go_on(tmp_path):
+    study, own = (shutil.copytree(FIXTURES / name, tmp_path / name) for name in ("study", "own-learner"))
+    for result in jaxpomdp.study(["corridor", "tmaze:2"], ["default"], 2, 41_000, out=study).values():
+        assert result.info["revisions"] == [[0, 1], [40_000, Default.revision]]
+    assert jaxpomdp.sweep("corridor", Fixed(chance=0.3), 2, 3000, out=own).info["revisions"] == [[0, 1]]
+    with archive.reading(own / "checkpoint-0000000000.npz", "checkpoint") as (_, arrays):
+        assert arrays["run.learner"].tolist() == [[3000, 3000]]  # It counts its steps.
+
+
+def test_a_checkpoint_holds_the_hidden_state_and_is_tied_to_its_learners_revision(run, monkeypatch):
+    with archive.reading(run / "checkpoint-0000000000.npz", "checkpoint") as (_, arrays):
+        assert {*arrays["run.environment.state"], *arrays["run.environment.message"]} <= {0, 1}
+    now = Default.revision
+    monkeypatch.setattr(Default, "revision", now + 1)
+    assert jaxpomdp.sweep("tiger", seeds=3, steps=4000, out=run).info["revisions"] == [[0, now], [3000, now + 1]]
+    monkeypatch.undo()
+    with pytest.raises(ArchiveError, match=f"revision {now + 1}"):
+        jaxpomdp.sweep("tiger", seeds=3, steps=5000, out=run)
 
 
 def test_a_version_1_policy_opens():
@@ -62,7 +120,7 @@ def test_a_run_crosses_the_end_of_32_bit_step_counts(age, tmp_path):
     for name in "blocks", "running.age", "waiting.age", "review":
         arrays[f"run.learner.{name}"] += (steps - 200_000) // 250
     arrays["run.earned.value"] *= steps / 200_000
-    for name in "curve", "earned":
+    for name in "history.curve", "history.earned":
         arrays[name] = np.resize(arrays[name], (20, 8))  # The points from 1,000 to 2·10⁹.
     archive.write(path, "checkpoint", header | {"steps": steps}, arrays)
 
@@ -118,8 +176,8 @@ def test_no_flipped_byte_changes_a_result_unnoticed(run):
 
 
 def test_a_newer_format_and_a_pickle_are_refused(tmp_path):
-    archive.write(tmp_path / "new.npz", "result", {"version": 2}, {})
-    with pytest.raises(ArchiveError, match="new.npz has format version 2"):
+    archive.write(tmp_path / "new.npz", "result", {"version": 99}, {})
+    with pytest.raises(ArchiveError, match="new.npz has format version 99"):
         jaxpomdp.load_result(tmp_path / "new.npz")
 
     class Planted:

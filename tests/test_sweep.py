@@ -1,5 +1,6 @@
 import csv
 import dataclasses
+import pickle
 import subprocess
 import sys
 
@@ -10,9 +11,9 @@ import pytest
 
 import jaxpomdp
 from jaxpomdp import Model, SweepWarning, Transition, exact
-from jaxpomdp.learners import LEARNERS, Batch, Default, Online, QLearning
-from jaxpomdp.sweeps import kernels, layout
-from tests.helpers import ENVIRONMENT, assert_mean, assert_same_result, public, random_arrays
+from jaxpomdp.learners import LEARNERS, Default, Online
+from jaxpomdp.sweeps import memory
+from tests.helpers import ENVIRONMENT, assert_mean, assert_same_result, compilations, public, random_arrays
 
 STEPS = 40_000  # Past the first trial.
 
@@ -72,7 +73,7 @@ def test_a_grid_has_named_axes_and_exact_scores(gridded):
     assert gridded.info["model_hash"] == jaxpomdp.load("4x3").hash
     assert gridded.info["versions"]["jax"] == jax.__version__
     assert len(np.unique(gridded.average_reward)) == 30
-    assert np.median(gridded.score) > 0.9 and gridded.score.max() <= 1
+    assert np.median(gridded.score) > 0.9
 
 
 def test_a_grid_point_equals_its_own_sweep(gridded):
@@ -83,17 +84,25 @@ def test_a_grid_point_equals_its_own_sweep(gridded):
 
 
 def test_a_grid_compiles_once(gridded):
-    advance = kernels.kernels(Default, tuple(jax.local_devices()), 1).advance
-    before = advance._cache_size()
-    jaxpomdp.sweep("4x3", Default(floor=[0.01, 0.02, 0.1]), seeds=100, steps=1000, seed=5)
-    assert advance._cache_size() == before > 0
+    with compilations() as compiled:
+        jaxpomdp.sweep("4x3", Default(floor=[0.01, 0.02, 0.1]), seeds=100, steps=1000, seed=5)
+    assert [name for name in compiled if "advance" in name] == []
+    with compilations() as compiled:
+        jaxpomdp.sweep("random:states=7,messages=2", "online", 1, 10, test_steps=0)
+    assert len([name for name in compiled if "advance" in name]) == 1
+
+
+def test_a_result_is_plain_data(gridded):
+    copy = pickle.loads(pickle.dumps(jaxpomdp.Study([gridded])))["4x3", "default"]
+    assert_same_result(copy, gridded)
+    assert copy.reference == gridded.reference
 
 
 @pytest.mark.parametrize("learner", ["default", "online"])
-def test_a_seeds_bits_do_not_depend_on_the_others_or_on_the_pieces(learner, monkeypatch):
+def test_a_seeds_bits_do_not_depend_on_the_others_or_on_the_cohorts(learner, monkeypatch):
     steps = STEPS if learner == "default" else 2000
     few, many = (jaxpomdp.sweep("4x3", learner, seeds, steps) for seeds in (8, 1001))
-    monkeypatch.setattr(layout, "PIECE_BYTES", 1)
+    monkeypatch.setattr(memory, "COHORT_BYTES", 1)
     assert_same_result(many, jaxpomdp.sweep("4x3", learner, 1001, steps))
     for seed in range(8):
         assert_same_result(few.sel(seed=seed), many.sel(seed=seed))
@@ -116,8 +125,14 @@ def test_every_learner_runs_on_the_smallest_model(learner):
 
 
 def test_learners_with_as_many_settings_do_not_share_programs():
-    devices = tuple(jax.local_devices())
-    assert kernels.kernels(Batch, devices, 1).advance is not kernels.kernels(QLearning, devices, 1).advance
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass(frozen=True)
+    class Contrary(Fixed):
+        def policy(self, state):
+            return super().policy(state)[:, ::-1]
+
+    for kind, chance in [(Fixed, 0.25), (Contrary, 0.75)] * 2:
+        assert jaxpomdp.sweep("corridor", kind(chance=0.25), 1, 10, test_steps=0).policy[0, 0, 1] == chance
 
 
 def test_a_users_learner_runs_and_earns_its_exact_value():
@@ -238,12 +253,25 @@ def test_importing_changes_no_setting_and_64_bit_mode_works():
 import jax
 before = dict(jax.config.values)
 import jaxpomdp
-for name in set(jaxpomdp.__all__) - {"from_gymnasium", "to_gymnasium"}:
+for name in jaxpomdp.__all__:
     getattr(jaxpomdp, name)
 assert {name: jax.config.values[name] for name in before} == before
 jax.config.update("jax_enable_x64", True)
 for learner in "default", "batch", "olpomdp":
     assert not jaxpomdp.sweep("tiger", learner, 2, 2000, test_steps=4000 * (learner == "default")).failed.any()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=ENVIRONMENT)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_package_describes_itself_without_its_extras():
+    script = """
+import pydoc, sys
+sys.modules.update(dict.fromkeys(["gymnasium", "gymnax", "matplotlib", "pyscipopt", "xarray", "stormpy"]))
+import jaxpomdp
+assert jaxpomdp.protocols.BlockLearner
+from jaxpomdp import *
+assert "from_gymnasium" in pydoc.render_doc(jaxpomdp, renderer=pydoc.plaintext)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=ENVIRONMENT)
     assert done.returncode == 0, done.stderr

@@ -12,13 +12,13 @@ import click
 import jax
 import numpy as np
 
-from jaxpomdp.envs.catalog import load
-from jaxpomdp.envs.memory import MEMORY_MARK, with_history, with_memory, with_previous_action
-from jaxpomdp.envs.restarts import Restart
-from jaxpomdp.files import slug
-from jaxpomdp.model import Model
+from jaxpomdp.formats.loading import load
+from jaxpomdp.models.memory import MEMORY_MARK, with_history, with_memory, with_previous_action
+from jaxpomdp.models.model import Model
+from jaxpomdp.models.restarts import Restart
 from jaxpomdp.policy import Policy
 from jaxpomdp.report.tables import Table
+from jaxpomdp.storage.files import slug
 
 MAX_ROWS = 50
 

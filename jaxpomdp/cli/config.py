@@ -4,22 +4,20 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from jaxpomdp.checks import suggestion
+from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.learners.by_name import name_of, named, setting_names
 from jaxpomdp.protocols import Learner
+from jaxpomdp.sweeps import options
 
 DEFAULTS: dict[str, Any] = {
     "models": [],
     "learners": {"default": {}},
-    "seeds": 1024,
-    "steps": 10**6,
-    "seed": 0,
-    "test_steps": None,
-    "restart": True,
     "memory": None,
     "history": None,
     "previous_action": False,
 }
+# Where a run is kept and how it is shown are for the command line alone.
+KEYS = [*DEFAULTS, *(name for name in options.NAMES if name not in ("out", "progress", "checkpoint_seconds"))]
 
 
 def _key(text: str) -> str:
@@ -42,8 +40,8 @@ def read_config(path: str) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid TOML: {error}.") from None
     for key in config:
-        if key not in DEFAULTS:
-            raise ValueError(f"{path}: there is no key {key!r}. {suggestion(key, DEFAULTS)}")
+        if key not in KEYS:
+            raise ValueError(f"{path}: there is no key {key!r}. {suggestion(key, KEYS)}")
     models, learners = config.get("models", []), config.get("learners", DEFAULTS["learners"])
     if not (isinstance(models, list) and all(isinstance(model, str) for model in models)):
         raise ValueError(f'{path}: models must be a list of names or paths, as in models = ["4x3"].')

@@ -8,9 +8,9 @@ import click
 from jaxpomdp.cli import common
 from jaxpomdp.logs import estimate as estimation
 from jaxpomdp.logs.reader import read_log
-from jaxpomdp.report.folder import FORMATS, write_report
 from jaxpomdp.report.tables import Table, summary_table
-from jaxpomdp.sweeps.study import load_study
+from jaxpomdp.report.writing import FORMATS, write_report
+from jaxpomdp.results.study import load_study
 
 
 def estimate(

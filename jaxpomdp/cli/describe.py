@@ -9,17 +9,16 @@ import click
 import numpy as np
 
 from jaxpomdp import exact
-from jaxpomdp.checks import checked_policy
+from jaxpomdp.checks.arguments import checked_policy
 from jaxpomdp.cli.common import print_facts, print_json, wrapped
-from jaxpomdp.envs.catalog import BUILT_IN
-from jaxpomdp.envs.restarts import with_restarts
 from jaxpomdp.learners import LEARNERS
-from jaxpomdp.model import Model, numbered
+from jaxpomdp.models.catalog import BUILT_IN
+from jaxpomdp.models.model import Model, numbered
+from jaxpomdp.models.restarts import restart_notes, with_restarts
 from jaxpomdp.policy import read_policy_file
 from jaxpomdp.report.intervals import median_interval
 from jaxpomdp.report.tables import Table, with_interval
-from jaxpomdp.sweeps.result import load_result
-from jaxpomdp.sweeps.subject import restart_notes
+from jaxpomdp.results.result import load_result
 
 ZIP_MAGIC = b"PK"
 

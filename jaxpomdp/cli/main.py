@@ -3,14 +3,14 @@
 import gc
 import importlib
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import click
+
+from jaxpomdp.cli.signals import handle_signals
 
 FILE = click.Path(dir_okay=False)
 
@@ -110,7 +110,8 @@ def evaluate(**arguments: Any) -> None:
 @click.option("--discount", type=float, help="Maximise the discounted value, not the average reward.")
 @click.option("--certify", is_flag=True, help="Prove an upper bound with a global solver (needs pyscipopt).")
 @click.option("--gap", default=0.01, show_default=True, help="Certify to within this share of (best - uniform).")
-@click.option("--time-limit", default=30.0, show_default=True, help="Seconds for the search and the proof together.")
+@click.option("--effort", default=10.0, show_default=True, help="The size of the search, in seconds on a typical core.")
+@click.option("--time-limit", type=float, help="Stop after so many seconds. [default: none, but 30 for a proof]")
 @click.option("--seed", type=Count(0), default=0, show_default=True, help="For the search's starting points.")
 @wrappers
 @restarts
@@ -138,7 +139,7 @@ def solve(**arguments: Any) -> None:
 @click.option("--seed", type=Count(0), help="The base seed. [default: 0]")
 @click.option("--config", type=FILE, help="A TOML file that describes the sweep. Flags override it.")
 @click.option("--out", metavar="DIR", help="Keep checkpoints and the result here. The same command resumes.")
-@click.option("--checkpoint-seconds", default=30.0, show_default=True, help="Time between checkpoints.")
+@click.option("--checkpoint-seconds", type=float, help="Time between checkpoints. [default: 30]")
 @click.option("--test-steps", type=Count(0), help="Steps of the test for being done. [default: a 25th of --steps]")
 @wrappers
 @restarts
@@ -176,18 +177,6 @@ def report(**arguments: Any) -> None:
     run("data", "report", arguments)
 
 
-def _stop(number: int, _: FrameType | None) -> None:
-    click.echo(
-        f"\nStopped by {signal.Signals(number).name}. A run with --out goes on if you repeat its command.", err=True
-    )
-    raise SystemExit(128 + number)
-
-
-def handle_signals() -> None:
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, _stop)
-
-
 def main() -> None:
     handle_signals()
     warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"  # type: ignore[assignment]
@@ -204,7 +193,7 @@ def main() -> None:
         message = f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}"
     except MemoryError:
         message = "Error: the machine ran out of memory."
-    except (ValueError, ImportError) as error:
+    except (ValueError, ImportError, ArithmeticError) as error:
         message = f"Error: {error}"
     click.echo(message, err=True)
     sys.exit(2)

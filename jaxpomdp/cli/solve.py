@@ -1,19 +1,16 @@
 """`solve`."""
 
-import time
 import warnings
 from typing import Any
 
 import click
 
 from jaxpomdp import exact
-from jaxpomdp.checks import optional
+from jaxpomdp.checks.extras import optional
 from jaxpomdp.cli import common
-from jaxpomdp.envs.restarts import with_restarts
 from jaxpomdp.exact.chain import chain_of
+from jaxpomdp.models.restarts import restart_notes, with_restarts
 from jaxpomdp.policy import Policy
-from jaxpomdp.sweeps.reference import tie
-from jaxpomdp.sweeps.subject import restart_notes
 
 
 def solve(
@@ -22,7 +19,8 @@ def solve(
     discount: float | None,
     certify: bool,
     gap: float,
-    time_limit: float,
+    effort: float,
+    time_limit: float | None,
     seed: int,
     restart: int | None,
     no_restart: bool,
@@ -30,34 +28,20 @@ def solve(
     as_json: bool,
     **wrappers: Any,
 ) -> None:
-    if not (time_limit > 0 and gap >= 0):
-        raise ValueError(f"--time-limit must be above 0 and --gap at least 0, not {time_limit:g} and {gap:g}.")
     if certify:
         optional("pyscipopt", "certify")
     common.check_writable(save_policy)
     common.cache_compilations()
     written, choice = common.wrapped(model, **wrappers), common.restart_choice(restart, no_restart)
-    solved, deadline = with_restarts(written, choice), time.monotonic() + time_limit
-
-    table = exact.uniform_policy(solved)
-    uniform = (
-        exact.average_reward(solved, table) if discount is None else exact.discounted_value(solved, table, discount)
+    solved = with_restarts(written, choice)
+    solution = exact.solve(
+        solved, discount, effort=effort, time_limit=time_limit, seed=seed, gap=gap if certify else None
     )
-    best = exact.best_policy(solved, discount, seconds=0.25 * time_limit, seed=seed)
-    share = 0.2 if deterministic else 0.05
-    pure = exact.best_deterministic_policy(solved, discount, seconds=share * time_limit, seed=seed, near=best.policy)
-    if pure.value > best.value:
-        best = exact.best_policy(solved, discount, ascents=1, seconds=0.03 * time_limit, starts=pure.policy)
-    bound = observed = max(exact.fully_observed_bound(solved, discount, seconds=0.05 * time_limit), best.value)
-    if certify:
-        certificate = exact.certify(
-            solved, discount, gap=gap, seconds=max(deadline - time.monotonic(), 0.01), best=best
-        )
-        best, bound = certificate.best, max(min(bound, certificate.upper_bound), certificate.best.value)
-
+    uniform, best, pure, observed, bound, certificate, obstacle, cut_short = solution
     found = pure if deterministic else best
-    obstacle = None if discount is not None else exact.obstacle(solved) or tie(solved, float(uniform), best.value)
     notes = [*restart_notes(written, choice), *filter(None, [obstacle])]
+    if cut_short:
+        notes.append("The time limit cut the search short, so another run may give another answer.")
     for note in notes:
         warnings.warn(f"{solved.name}: {note}", stacklevel=1)
     policy = Policy(found.policy, solved.messages, solved.actions)
@@ -73,7 +57,7 @@ def solve(
     local = None if discount is not None else bool(exact.is_local_maximum(solved, policy))
 
     if as_json:
-        proof = {"gap": certificate.gap, "gap_closed": certificate.closed} if certify else {}
+        proof = {"gap": certificate.gap, "gap_closed": certificate.closed} if certificate else {}
         names = {"model": solved.name, "messages": solved.messages, "actions": solved.actions, "policy": policy.table}
         others = {"uniform": uniform, "best_stochastic": best.value, "best_deterministic": pure.value}
         bounds = {
@@ -82,7 +66,9 @@ def solve(
             "fully_observed_bound": observed,
             "proven": proven,
         }
-        common.print_json(fields | names | others | bounds | proof | {"local_maximum": local, "notes": notes})
+        common.print_json(
+            fields | names | others | bounds | proof | {"local_maximum": local, "cut_short": cut_short, "notes": notes}
+        )
         return
     objective = "average reward" if discount is None else f"value at discount {discount:g}"
     search = "exhaustive search" if pure.exhaustive else "local search, not exhaustive"
@@ -92,7 +78,7 @@ def solve(
         ("best deterministic", f"{pure.value:.6g}  ({search})"),
         ("best stochastic found", f"{best.value:.6g}"),
     ]
-    if certify:
+    if certificate:
         outcome = f"gap {certificate.gap:.2%} of best - uniform" + "; the solver did not close it" * (
             not certificate.closed
         )

@@ -12,12 +12,13 @@ import numpy as np
 
 from jaxpomdp.cli import common
 from jaxpomdp.cli.config import DEFAULTS, build_learners, read_config
-from jaxpomdp.cli.main import handle_signals
+from jaxpomdp.cli.signals import handle_signals
 from jaxpomdp.report.intervals import best_point, has_score, median_interval, quantile
 from jaxpomdp.report.tables import printable, shown, summary_table, with_interval
-from jaxpomdp.sweeps import team
-from jaxpomdp.sweeps.result import Result
-from jaxpomdp.sweeps.study import Study, study
+from jaxpomdp.results.result import Result
+from jaxpomdp.results.study import Study
+from jaxpomdp.sweeps.processes import join
+from jaxpomdp.sweeps.study import study
 
 
 def train(
@@ -25,7 +26,6 @@ def train(
     learners: tuple[str, ...],
     settings: tuple[str, ...],
     out: str | None,
-    checkpoint_seconds: float,
     no_restart: bool,
     distributed: bool,
     coordinator: str | None,
@@ -50,7 +50,7 @@ def train(
     common.cache_compilations()
     together = distributed or (coordinator, processes, process_id) != (None, None, None)
     with _joined(coordinator, processes, process_id) if together else contextlib.nullcontext():
-        results = study(models, chosen, **plan, out=out, checkpoint_seconds=checkpoint_seconds, progress=True)
+        results = study(models, chosen, **plan, out=out, progress=True)
     if jax.process_index() > 0:
         return
 
@@ -72,7 +72,7 @@ def train(
 
 @contextlib.contextmanager
 def _joined(coordinator: str | None, processes: int | None, process_id: int | None) -> Iterator[None]:
-    team.join(coordinator, processes, process_id)
+    join(coordinator, processes, process_id)
     handle_signals()  # JAX has just taken SIGTERM for itself.
     sys.stdout.flush()
     kept = os.dup(1)

@@ -1,1 +1,1 @@
-"""Environments: the tabular sampler, built-in problems, wrappers and adapters."""
+"""What can be stepped: a model's sampler, and adapters for other libraries."""

@@ -1,5 +1,7 @@
 """Gymnasium both ways: its environments in `sweep`, and our models as its environments."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -7,18 +9,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 from jax.experimental import io_callback
-from scipy import sparse
 
-from jaxpomdp.checks import optional, whole_number
-from jaxpomdp.model import Model
+from jaxpomdp.checks.arguments import whole_number
+from jaxpomdp.checks.extras import optional
+from jaxpomdp.models.model import Model
+from jaxpomdp.numerics.indexing import Index
+from jaxpomdp.numerics.streams import Words
 from jaxpomdp.protocols import BlockEnvironment, State, Transition
-from jaxpomdp.streams import Words
-from jaxpomdp.tables import Index
 
 if TYPE_CHECKING:
     import gymnasium
-else:
-    gymnasium = optional("gymnasium", "gymnasium")
 
 
 @jax.tree_util.register_static
@@ -67,7 +67,7 @@ class GymnasiumEnvironment(BlockEnvironment):
         message = seen.astype(np.int32)
         return (state[0], message), Transition(message, action, reward, message, done > 0, truncated > 0)
 
-    def recall(self, record: Transition) -> Transition:
+    def transitions(self, record: Transition) -> Transition:
         return record
 
 
@@ -81,6 +81,7 @@ def from_gymnasium(
     `mask` turns an observation into a message. With `Discrete` observations it may be left out, and `num_messages`
     is worked out. The environments run in Python, so expect tens of thousands of steps a second in all.
     """
+    gymnasium = optional("gymnasium", "gymnasium")
     make = (lambda: gymnasium.make(environment)) if isinstance(environment, str) else environment
     with make() as example:
         seen, actions = example.observation_space, example.action_space
@@ -100,43 +101,11 @@ def from_gymnasium(
     return wrapped
 
 
-class ModelEnv(gymnasium.Env):
-    """A model as a Gymnasium environment. `info["state"]` is the hidden state.
-
-    An episode terminates with the step taken in a terminal state, so that state's reward is paid once. It is
-    truncated where `with_restarts(model, steps)` cuts it.
-    """
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.observation_space = gymnasium.spaces.Discrete(model.num_messages)
-        self.action_space = gymnasium.spaces.Discrete(model.num_actions)
-        self._state: int | None = None
-
-    def _draw(self, table: sparse.csr_array, row: int) -> int:
-        entries = slice(table.indptr[row], table.indptr[row + 1])
-        return int(self.np_random.choice(table.indices[entries], p=table.data[entries]))
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._state = int(self.np_random.choice(self.model.num_states, p=self.model.start))
-        return self._draw(self.model.first_messages, self._state), {"state": self._state}
-
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        model, state = self.model, self._state
-        if state is None:
-            raise gymnasium.error.ResetNeeded("Call reset before step.")
-        action = whole_number("The action", np.asarray(action), least=0, most=model.num_actions - 1)
-        self._state = self._draw(model.transitions, action * model.num_states + state)
-        message = self._draw(model.emissions, action * model.num_states + self._state)
-        reward = model.reward.at(*np.array([[action], [state], [self._state], [message]]))[0]
-        terminated = model.terminal[state] or (model.ends is not None and model.ends[state])
-        truncated = model.cuts is not None and model.cuts[state]
-        return message, float(reward), bool(terminated), bool(truncated), {"state": self._state}
-
-
-def to_gymnasium(model: Model) -> ModelEnv:
+def to_gymnasium(model: Model) -> gymnasium.Env:
     """The model as an environment that passes Gymnasium's `check_env`."""
+    gymnasium = optional("gymnasium", "gymnasium")
+    from jaxpomdp.envs.gymnasium_model import ModelEnv
+
     environment = ModelEnv(model)
-    environment.spec = gymnasium.envs.registration.EnvSpec("jaxpomdp/Model-v0", lambda: ModelEnv(model))  # type: ignore
+    environment.spec = gymnasium.envs.registration.EnvSpec("jaxpomdp/Model-v0", lambda: ModelEnv(model))
     return environment

@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Key
 
-from jaxpomdp.checks import optional
+from jaxpomdp.checks.extras import optional
+from jaxpomdp.numerics.indexing import Index
 from jaxpomdp.protocols import State, Transition
-from jaxpomdp.tables import Index
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,10 +10,10 @@ from jaxtyping import Array, Float, UInt32
 from scipy import sparse
 
 from jaxpomdp.envs import alias
-from jaxpomdp.model import Model, Outcomes, check_sizes
+from jaxpomdp.models.model import Model, Outcomes, check_sizes
+from jaxpomdp.numerics.indexing import Bits, Index, gather
+from jaxpomdp.numerics.streams import Words
 from jaxpomdp.protocols import BlockEnvironment, Transition
-from jaxpomdp.streams import Words
-from jaxpomdp.tables import Bits, Index, gather
 
 # Next state and message come from one table while that stays small, or is little larger than T alone.
 MAX_JOINT = 2**18
@@ -74,12 +74,30 @@ class TabularEnvironment(BlockEnvironment):
         """The model's state, which learners never see."""
         return gather(self.next_state, state.slot)
 
+    def stored(self, state: TabularState) -> dict[str, np.ndarray]:
+        message = self._messages()[state.slot] if state.message is None else state.message
+        return {"state": np.asarray(self.next_state)[state.slot], "message": np.asarray(message)}
+
+    def restored(self, stored: dict[str, np.ndarray]) -> TabularState:
+        """Any slot that leads to the same state and message will do."""
+        shown = stored["message"] * (self.second is None)
+        keys, slots = np.unique(np.asarray(self.next_state, np.int64) << 32 | self._messages(), return_index=True)
+        wanted = stored["state"].astype(np.int64) << 32 | shown
+        if not np.isin(wanted, keys).all() or stored["message"].astype(np.uint32).max() >= self.num_messages:
+            raise ValueError("it holds a state or a message that the model does not have")
+        slot = slots[np.searchsorted(keys, wanted)].astype(np.uint32)
+        return TabularState(slot, None if self.second is None else stored["message"])  # type: ignore[arg-type]
+
+    def _messages(self) -> np.ndarray:
+        """Of each slot. All are 0 where a second table draws the message."""
+        return np.asarray(self.seen) >> self._action_bits + FLAG_BITS
+
     def move(self, bits: Words, state: TabularState, action: Index) -> tuple[TabularState, TabularState]:
         slot = alias.draw(self.cells, gather(self.onward, state.slot), bits[0], action.astype(jnp.uint32))
         moved = self._arrive(slot, bits[1])
         return moved, moved
 
-    def recall(self, record: TabularState) -> Transition:
+    def transitions(self, record: TabularState) -> Transition:
         seen, message = gather(self.seen, record.slot), self.observe(record)
         if self.second is None:
             reward = gather(self.reward, record.slot)

@@ -15,10 +15,12 @@ from jaxpomdp.exact.evaluation import (
     values,
 )
 from jaxpomdp.exact.search import Found, best_deterministic_policy, best_policy
+from jaxpomdp.exact.solution import Solution, solve
 
 __all__ = [
     "Certificate",
     "Found",
+    "Solution",
     "Values",
     "average_reward",
     "best_deterministic_policy",
@@ -30,6 +32,7 @@ __all__ = [
     "is_local_maximum",
     "obstacle",
     "return_per_episode",
+    "solve",
     "state_given_message",
     "stationary_distribution",
     "uniform_policy",

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxpomdp.checks import optional
+from jaxpomdp.checks.extras import optional
+from jaxpomdp.exact.budget import Budget, Clock
 from jaxpomdp.exact.chain import Chain, chain_of
 from jaxpomdp.exact.evaluation import checked_discount, uniform_policy
 from jaxpomdp.exact.search import Found, best_policy
-from jaxpomdp.model import Model, row_indices
+from jaxpomdp.models.model import Model, row_indices
 
 MAX_LINEAR_PROGRAM = 20_000  # Pairs of node and action.
 MAX_CERTIFIED = 200_000  # Terms in the flow equations. Past this the solver gets nowhere in any sensible time.
@@ -24,30 +25,34 @@ class Certificate(NamedTuple):
     closed: bool  # Whether the gap is within the one asked for.
 
 
-def fully_observed_bound(model: Model, discount: float | None = None, *, seconds: float = 5.0) -> float:
+def fully_observed_bound(
+    model: Model, discount: float | None = None, *, seconds: float = 5.0, clock: Clock | None = None
+) -> float:
     """The best value if the state were seen, which bounds every policy, with memory or without.
 
     For any h, no policy earns more per step than max (r + P h - h). Value iteration lowers that to the optimum, and
-    so gives a valid bound wherever the time limit stops it.
+    so gives a valid bound wherever it stops. `seconds` sizes it, as for `best_policy`.
     """
     chain, gamma = chain_of(model), 1 if discount is None else checked_discount(discount)
-    deadline, middle = time.monotonic() + seconds, (chain.reward.max() + chain.reward.min()) / 2
+    budget = Budget(seconds, 4e-5 + 4e-9 * chain.moves.nnz + 3e-8 * chain.reward.size, clock)
+    middle = (chain.reward.max() + chain.reward.min()) / 2
     reward, tolerance = chain.reward - middle, 1e-11 * np.ptp(chain.reward)
     values, bound = np.zeros(chain.size), np.inf
     for sweep in range(1, 10**7):
         gain = (reward + gamma * chain.ahead(values)[..., 0]).max(axis=1) - values
         bound = min(bound, gain.max() if discount is None else chain.start @ values + gain.max() / (1 - gamma))
-        if np.ptp(gain) <= tolerance or time.monotonic() > deadline:
+        budget.spent += 1
+        if np.ptp(gain) <= tolerance or budget.expired:
             break
         if sweep == 3000 and discount is None and reward.size <= MAX_LINEAR_PROGRAM:
-            solved = _multichain_bound(chain, deadline - time.monotonic())
+            solved = _multichain_bound(chain, budget.clock)
             if solved is not None:
                 return float(min(bound + middle, solved))
         values += 0.7 * (gain - gain.max())  # A partial step, since a full one cycles on a periodic chain.
     return float(bound + (middle if discount is None else middle / (1 - gamma)))
 
 
-def _multichain_bound(chain: Chain, seconds: float) -> float | None:
+def _multichain_bound(chain: Chain, clock: Clock) -> float | None:
     """Minimise start · g subject to g ≥ P g and g + h ≥ r + P h, for chains that mix slowly or not at all."""
     from scipy.optimize import linprog  # Slow to import, and rarely needed.
 
@@ -57,13 +62,26 @@ def _multichain_bound(chain: Chain, seconds: float) -> float | None:
     matrix = sparse.block_array([[step, None], [-here, step]], format="csr")
     limits = np.concatenate([np.zeros(step.shape[0]), (low - chain.reward.ravel()) / span])
     costs = np.pad(chain.start, (0, chain.size))
-    answer = linprog(costs, matrix, limits, bounds=(None, None), options={"time_limit": max(seconds, 0.01)})
+    answer = linprog(
+        costs, matrix, limits, bounds=(None, None), options={"time_limit": clock.left, "maxiter": MAX_LINEAR_PROGRAM}
+    )
     if not answer.success:
+        clock.stops_work()
         return None
     slack = (matrix @ answer.x - limits).reshape(2, -1).max(axis=1).clip(min=0)
     # The solver drops tiny probabilities. Where g ≥ P g then fails by more than rounding, only max g is safe.
     gain = answer.fun if slack[0] <= 1e-14 else answer.x[: chain.size].max()
     return float(low + span * (gain + slack[1]))
+
+
+def checked_bound(bound: float, value: float, rounding: float) -> float:
+    """A bound that a policy's value exceeds by more than `rounding` shows that one of the two is wrong."""
+    if bound < value - rounding:
+        raise ArithmeticError(
+            f"A policy's value, {value!r}, is above the bound on all policies, {bound!r}. "
+            "This is a fault in jaxpomdp: please report it, with the model."
+        )
+    return value if bound < value else bound
 
 
 def certify(
@@ -107,10 +125,11 @@ def certify(
             table /= table.sum(axis=1, keepdims=True)
             own = best_policy(model, discount, ascents=1, seconds=seconds / 30, starts=table)
             best = max(best, own, key=lambda found: found.value)
-    distance, lead = max(bound - best.value, 0), best.value - uniform
+    bound = checked_bound(bound, best.value, margin)
+    distance, lead = bound - best.value, best.value - uniform
     closed = bool(distance <= allowed(best))
     relative = distance / lead if lead > margin else 0.0 if closed else np.inf
-    return Certificate(float(max(bound, best.value)), best, float(relative), closed)
+    return Certificate(float(bound), best, float(relative), closed)
 
 
 def _bilinear_program(scip: Any, chain: Chain, discount: float) -> tuple[Any, list[list[Any]]]:

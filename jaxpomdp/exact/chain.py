@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxpomdp.exact import limits
 from jaxpomdp.exact.limits import Limit, PerNode
-from jaxpomdp.model import Model, check_sizes, mean_over_actions, row_indices
+from jaxpomdp.models.model import Model, check_sizes, mean_over_actions, row_indices
 
 Policies = Float[np.ndarray, "policies messages actions"]
 MAX_DENSE = 160  # Up to here, elimination over a batch of policies is faster than a sparse solve of each.

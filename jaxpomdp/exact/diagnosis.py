@@ -6,7 +6,7 @@ from scipy.sparse import csgraph
 
 from jaxpomdp.exact import limits
 from jaxpomdp.exact.chain import Chain, chain_of
-from jaxpomdp.model import Model, row_indices
+from jaxpomdp.models.model import Model, row_indices
 
 
 def obstacle(model: Model) -> str | None:
@@ -56,3 +56,13 @@ def _can_stay_outside(chain: Chain, closed: np.ndarray) -> bool:
             return bool(chain.reward.ravel()[usable].max() > chain.reward_rate(uniform)[0])
         usable[leaving] = False
     return False
+
+
+def tie(model: Model, uniform: float, best: float) -> str | None:
+    rewards = chain_of(model).reward
+    if best - uniform > 1e-8 * np.ptp(rewards) + 1e-13 * np.abs(rewards).max():
+        return None
+    return (
+        "No memoryless policy was found that beats the uniform one, so there is nothing to learn. "
+        "If the task needs memory, add some (--memory K, or with_memory in Python)."
+    )

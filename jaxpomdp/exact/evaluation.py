@@ -8,9 +8,9 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from jaxpomdp.checks import checked_policy
+from jaxpomdp.checks.arguments import checked_policy
 from jaxpomdp.exact.chain import Chain, Policies, chain_of, total_over_nodes
-from jaxpomdp.model import Model
+from jaxpomdp.models.model import Model
 
 PerPolicy = Float[np.ndarray, "*policies"]
 PolicyTable = Float[np.ndarray, "*policies messages actions"]
@@ -63,7 +63,7 @@ def state_given_message(model: Model, policy: ArrayLike) -> Float[np.ndarray, "*
         joint = np.zeros((len(batch), model.num_messages, model.num_states))
         for index, occupancy in enumerate(chain.solve(batch)[0].occupancy.T):
             joint[index] = (to_states @ chain.shown.multiply(occupancy[:, None])).T.toarray()
-        return (_ratio(joint, joint.sum(axis=-1, keepdims=True)),)
+        return (_ratio_or_nan(joint, joint.sum(axis=-1, keepdims=True)),)
 
     return _each(model, chain, policy, compute)[0]
 
@@ -85,7 +85,7 @@ def rates(model: Model, policy: ArrayLike) -> tuple[PerPolicy, PerPolicy]:
     def compute(batch: Policies) -> tuple[np.ndarray, np.ndarray]:
         limit, reward = chain.solve(batch)
         rate = total_over_nodes(limit.occupancy * reward)
-        return rate, _ratio(rate, total_over_nodes(limit.occupancy * last[chain.state, None]))
+        return rate, _ratio_or_nan(rate, total_over_nodes(limit.occupancy * last[chain.state, None]))
 
     rate, per_episode = _each(model, chain, policy, compute)
     return rate, per_episode
@@ -105,10 +105,10 @@ def values(model: Model, policy: ArrayLike) -> Values:
         limit, reward = chain.solve(batch, values=True)
         quality = chain.reward[..., None] + chain.ahead(limit.bias) - chain.ahead(limit.gain)
         probability = chain.by_message(limit.occupancy[:, None])
-        action_value = _ratio(chain.by_message(limit.occupancy[:, None] * quality), probability)
+        action_value = _ratio_or_nan(chain.by_message(limit.occupancy[:, None] * quality), probability)
         state_action_value = np.moveaxis(quality[some_node], -1, 0)
         first_weights = np.array([model.first_messages @ table for table in batch]).reshape(state_action_value.shape)
-        recurrent = _ratio(to_states @ (limit.occupancy * limit.bias), to_states @ limit.occupancy).T
+        recurrent = _ratio_or_nan(to_states @ (limit.occupancy * limit.bias), to_states @ limit.occupancy).T
         return Values(
             total_over_nodes(limit.occupancy * reward),
             probability[..., 0],
@@ -169,5 +169,5 @@ def _to_states(model: Model, chain: Chain) -> sparse.csr_array:
     return sparse.csr_array((np.ones(chain.size), (chain.state, np.arange(chain.size))), (model.num_states, chain.size))
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+def _ratio_or_nan(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom > 0, bottom, np.nan)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxpomdp.model import MAX_ENTRIES, row_indices
+from jaxpomdp.models.model import MAX_ENTRIES, row_indices
 
 # A node left less often than this counts as closed, which keeps expected times inside float64.
 NEVER = 1e-250

@@ -1,6 +1,5 @@
 """Searching for the best memoryless policy. The problem is NP-hard, so what is found is a lower bound."""
 
-import time
 from typing import NamedTuple
 
 import jax
@@ -9,10 +8,11 @@ import optax
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from jaxpomdp.checks import checked_policy, whole_number
+from jaxpomdp.checks.arguments import checked_policy, whole_number
+from jaxpomdp.exact.budget import Budget, Clock
 from jaxpomdp.exact.chain import Chain, Policies, chain_of
 from jaxpomdp.exact.evaluation import checked_discount, rate_and_gradient
-from jaxpomdp.model import Model
+from jaxpomdp.models.model import Model
 from jaxpomdp.simplex import project
 
 ROUNDS = 2
@@ -29,20 +29,6 @@ class Found(NamedTuple):
     exhaustive: bool = False  # Every policy of the class was tried, so this one is the best.
 
 
-class _Budget:
-    """Sizes a search by `Chain.cost`, so that it repeats exactly, and stops it by the clock if that was far off."""
-
-    def __init__(self, chain: Chain, seconds: float) -> None:
-        if not seconds > 0:
-            raise ValueError(f"The search needs a positive number of seconds, not {seconds}.")
-        self.solves = min(seconds, 1e9) / chain.cost
-        self._deadline = time.monotonic() + 2 * seconds
-
-    @property
-    def expired(self) -> bool:
-        return time.monotonic() > self._deadline
-
-
 def best_policy(
     model: Model,
     discount: float | None = None,
@@ -51,18 +37,19 @@ def best_policy(
     seconds: float = 20.0,
     seed: int = 0,
     starts: ArrayLike | None = None,
+    clock: Clock | None = None,
 ) -> Found:
     """The best stochastic policy that many projected gradient ascents find, run side by side.
 
     Args:
         discount: maximise the discounted value from the start, not the average reward.
         ascents: how many to run in each of two rounds. Fewer run if `seconds` is too short.
-        seconds: the rough budget. The search stops at twice this at the latest.
+        seconds: sizes the search by what it would take on a typical core. The clock plays no part.
         starts: policies to improve on as well. The result is no worse than any of them.
     """
     chain, gamma = chain_of(model), 1 if discount is None else checked_discount(discount)
-    budget, shape = _Budget(chain, seconds), (model.num_messages, model.num_actions)
-    count = int(np.clip(budget.solves / (3 * ROUNDS * ASCENT_STEPS), 1, whole_number("ascents", ascents)))
+    budget, shape = Budget(seconds, chain.cost, clock), (model.num_messages, model.num_actions)
+    count = int(np.clip(budget.units / (3 * ROUNDS * ASCENT_STEPS), 1, whole_number("ascents", ascents)))
     count = min(count, max(1, 2**22 // (shape[0] * shape[1])))
     rng, uniform = np.random.default_rng(seed), np.full((1, *shape), 1 / shape[1])
     leaders = uniform if starts is None else checked_policy(starts, *shape).reshape(-1, *shape)
@@ -96,8 +83,9 @@ def _best(chain: Chain, policies: Policies, discount: float, count: int) -> Poli
     return policies[np.argsort(-chain.reward_rate(policies, discount), kind="stable")[:count]]
 
 
-def _advantages(chain: Chain, policies: Policies, discount: float) -> tuple[np.ndarray, Policies]:
+def _advantages(chain: Chain, policies: Policies, discount: float, budget: Budget) -> tuple[np.ndarray, Policies]:
     """Reward rates, and Q(m, a) - V(m): the gradient with rare messages given the same pace as common ones."""
+    budget.spent += 2 * len(policies)
     parts = zip(*(rate_and_gradient(chain, batch, discount) for batch in chain.batches(policies)), strict=True)
     rates, slope, probability = map(np.concatenate, parts)
     return rates, np.nan_to_num(slope / np.maximum(probability, 1e-12))
@@ -113,13 +101,13 @@ def _ascent_step(policies: jax.Array, direction: jax.Array, state: optax.OptStat
     return project(optax.apply_updates(policies, updates), _floor(step)), state
 
 
-def _ascend(chain: Chain, policies: Policies, discount: float, budget: _Budget) -> Policies:
+def _ascend(chain: Chain, policies: Policies, discount: float, budget: Budget) -> Policies:
     """Steps of a set length, which cross plateaus and ridges that a line search would crawl along."""
     state, size = _ascent.init(policies), np.zeros((*policies.shape[:2], 1))
     for step in range(ASCENT_STEPS):
         if budget.expired:
             break
-        advantage = _advantages(chain, policies, discount)[1]
+        advantage = _advantages(chain, policies, discount, budget)[1]
         useful = np.where(advantage > 0, advantage, advantage * policies)  # A hopeless action sets no scale.
         size = np.maximum(0.8 * size, np.abs(useful).max(axis=-1, keepdims=True))
         scale = size + 0.1 * size.mean(axis=1, keepdims=True) + 1e-300
@@ -128,18 +116,18 @@ def _ascend(chain: Chain, policies: Policies, discount: float, budget: _Budget) 
     return policies
 
 
-def _polish(chain: Chain, policies: Policies, discount: float, budget: _Budget) -> Policies:
+def _polish(chain: Chain, policies: Policies, discount: float, budget: Budget) -> Policies:
     """Steps that are kept only if they gain, each ascent with a length of its own."""
     policies = np.array(project(policies, LEAST_FLOOR))
     if budget.expired:
         return policies
-    rates, advantage = _advantages(chain, policies, discount)
+    rates, advantage = _advantages(chain, policies, discount, budget)
     length = 0.01 / (np.abs(advantage).max(axis=(1, 2)) + 1e-300)
     for _ in range(POLISH_STEPS):
         tried = np.asarray(project(policies + length[:, None, None] * advantage, LEAST_FLOOR))
         if budget.expired or np.abs(tried - policies).max() < 1e-10:
             break
-        new_rates, new_advantage = _advantages(chain, tried, discount)
+        new_rates, new_advantage = _advantages(chain, tried, discount, budget)
         gained = new_rates > rates
         policies[gained], rates[gained], advantage[gained] = tried[gained], new_rates[gained], new_advantage[gained]
         length = np.minimum(length * np.where(gained, 1.6, 0.3), 1e300)
@@ -147,14 +135,20 @@ def _polish(chain: Chain, policies: Policies, discount: float, budget: _Budget) 
 
 
 def best_deterministic_policy(
-    model: Model, discount: float | None = None, *, seconds: float = 5.0, seed: int = 0, near: ArrayLike | None = None
+    model: Model,
+    discount: float | None = None,
+    *,
+    seconds: float = 5.0,
+    seed: int = 0,
+    near: ArrayLike | None = None,
+    clock: Clock | None = None,
 ) -> Found:
     """The best policy with one action per message: of all of them if `seconds` allows, else by local search.
 
     The local search changes one message's action at a time, first from the rounding of the policy `near`.
     """
     chain, gamma = chain_of(model), 1 if discount is None else checked_discount(discount)
-    budget, messages, actions = _Budget(chain, seconds), model.num_messages, model.num_actions
+    budget, messages, actions = Budget(seconds, chain.cost, clock), model.num_messages, model.num_actions
     seen = np.unique(chain.shown.indices)
     best_rate, best_choice, solved = -np.inf, np.zeros(len(seen), int), 0
 
@@ -170,8 +164,8 @@ def best_deterministic_policy(
             best_rate, best_choice = rates.max(), choices[rates.argmax()]
         return rates
 
-    batch = int(np.clip(min(budget.solves / 20, 2**22 / (messages * actions)), 1, 4096))
-    exhaustive = len(seen) * np.log(actions) <= np.log(max(budget.solves, 1))
+    batch = int(np.clip(min(budget.units / 20, 2**22 / (messages * actions)), 1, 4096))
+    exhaustive = len(seen) * np.log(actions) <= np.log(max(budget.units, 1))
     if exhaustive:
         count = actions ** len(seen)
         while solved < count and not (solved and budget.expired):
@@ -181,7 +175,7 @@ def best_deterministic_policy(
         rng = np.random.default_rng(seed)
         choice = best_choice if near is None else checked_policy(near, messages, actions)[seen].argmax(axis=-1)
         rate = try_all(choice[None])[0]
-        while solved < budget.solves / 2 and not budget.expired:
+        while solved < budget.units / 2 and not budget.expired:
             where, what = np.divmod(rng.permutation(len(seen) * actions)[:batch], actions)
             neighbours = np.where(np.arange(len(seen)) == where[:, None], what[:, None], choice)
             rates = try_all(neighbours)

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from jaxpomdp import estimators, simplex
+from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, sum_along
+from jaxpomdp.numerics.sums import Sums
 from jaxpomdp.protocols import Transition
-from jaxpomdp.tables import PerLearner, PerMessage, Table, total
 
 UNIT = 1e5
 SPARSITY_POWER, CORRELATION_POWER = 0.2, 0.1  # How the horizon grows with rare rewards, and with slow ones.
@@ -28,30 +29,20 @@ PUSH, NOISE = 0.85, 0.16  # The last step's length, and the mean advantage that 
 LEAST_FLOOR = 3e-4  # The reported policy keeps this share of all actions, so that it cannot stick for ever.
 
 
-class Sums(NamedTuple):
-    """The estimator's sums, with the past forgotten at a rate that falls."""
-
-    returns: Table  # S
-    weights: Table  # D
-    visits: Table  # K
-    reward: PerLearner
-    steps: PerLearner
+class Ascent(NamedTuple):
+    policy: PerPair  # The one that acts.
+    trace: PerPair  # B
+    sums: Sums  # These and the next two forget the past, at a rate that falls.
     deviation: PerLearner  # Σ |r - R|
     squares: PerLearner  # Σ (r - R)²
-
-
-class Ascent(NamedTuple):
-    policy: Table  # The one that acts.
-    trace: Table  # B
-    sums: Sums
     discount: PerLearner
     mean_reward: PerLearner  # R
     baseline: PerMessage  # V(m), smoothed.
     scale: PerMessage  # The mean square of the row's advantages.
     age: Int[Array, "*learners"]  # In blocks.
     # Averages over the later part of the ascent.
-    average: Table  # Of the policy, without its floor.
-    drift: Table  # Of the scaled advantage.
+    average: PerPair  # Of the policy, without its floor.
+    drift: PerPair  # Of the scaled advantage.
     earned: PerLearner  # Of the blocks' mean rewards,
     variance: PerLearner  # and of their squared deviations.
 
@@ -61,22 +52,37 @@ class Ascent(NamedTuple):
         return jnp.clip(self.age.astype(jnp.float32) / AVERAGING, 1, LONGEST_AVERAGE)
 
 
-def start(policy: Table) -> Ascent:
+def start(policy: PerPair) -> Ascent:
     table, scalar = jnp.zeros_like(policy), jnp.zeros_like(policy[0, 0])
-    sums, rows = Sums(table, table, table, scalar, scalar, scalar, scalar), table[:, 0]
+    sums, rows = Sums(table, table, table, scalar, scalar), table[:, 0]
     return Ascent(
-        policy, table, sums, scalar + 0.5, scalar, rows, rows, scalar.astype(jnp.int32), policy, table, scalar, scalar
+        policy,
+        table,
+        sums,
+        scalar,
+        scalar,
+        scalar + 0.5,
+        scalar,
+        rows,
+        rows,
+        scalar.astype(jnp.int32),
+        policy,
+        table,
+        scalar,
+        scalar,
     )
 
 
 def absorb(ascent: Ascent, block: Transition) -> Ascent:
     """Add steps to the sums. The baseline puts V in place of the tail that γ cuts off."""
-    new = estimators.block_sums(ascent.trace, block, ascent.discount, ascent.baseline)
+    trace, added = estimators.block_sums(ascent.trace, block, ascent.discount, ascent.baseline)
     centred = block.reward - ascent.mean_reward
-    moments = (block.reward, jnp.abs(centred), centred**2)
-    reward, deviation, squares = (moment.sum(axis=0) for moment in moments)
-    added = Sums(new.returns, new.weights, new.visits, reward, jnp.float32(len(centred)), deviation, squares)
-    return ascent._replace(trace=new.trace, sums=Sums(*map(jnp.add, ascent.sums, added)))
+    return ascent._replace(
+        trace=trace,
+        sums=Sums(*map(jnp.add, ascent.sums, added)),
+        deviation=ascent.deviation + jnp.abs(centred).sum(axis=0),
+        squares=ascent.squares + (centred**2).sum(axis=0),
+    )
 
 
 def improve(
@@ -89,18 +95,18 @@ def improve(
     forgetting = jnp.minimum(block / (window * root), 1)
 
     mean_reward = sums.reward / sums.steps
-    centred, seen = sums.returns - mean_reward * sums.weights, total(sums.visits, 1)
-    value = _ratio(total(centred, 1), seen)
+    centred, seen = sums.returns - mean_reward * sums.weights, sum_along(sums.visits, 1)
+    value = _ratio_or_zero(sum_along(centred, 1), seen)
     advantage = (centred - sums.visits * value) / (sums.visits + 1)  # The 1 lets a lone old return fade.
     baseline = (
         ascent.baseline + (BASELINE_RATE * forgetting * (value - ascent.baseline[:, None]) * seen / (seen + 1))[:, 0]
     )
     share = seen[:, 0] / sums.steps
 
-    square = total(policy * advantage**2, 1)[:, 0]
+    square = sum_along(policy * advantage**2, 1)[:, 0]
     scale = ascent.scale + jnp.maximum(SCALE_RATE * forgetting, 1 / blocks) * (square - ascent.scale)
-    pooled = (1 - POOLING) * scale + POOLING * total(share * scale, 0)
-    direction = jnp.clip(_ratio(advantage, jnp.sqrt(pooled)[:, None]), -LONGEST_STEP, LONGEST_STEP)
+    pooled = (1 - POOLING) * scale + POOLING * sum_along(share * scale, 0)
+    direction = jnp.clip(_ratio_or_zero(advantage, jnp.sqrt(pooled)[:, None]), -LONGEST_STEP, LONGEST_STEP)
     # A rare action's estimate is noisy, so it moves less. Projecting in the same metric keeps the fixed points.
     weights = jnp.sqrt(actions * policy)
     delayed = jnp.sqrt(root**2 + max(len(policy) - FEW_MESSAGES, 0) * DELAY / UNIT)
@@ -112,24 +118,26 @@ def improve(
     bare = jnp.maximum(policy - 0.98 * floor / actions, 0)
     variance = (1 - rate) * (ascent.variance + rate * surprise**2)
     # For a reward that comes once in n steps, the first ratio is n / 4. The second is the rewards' correlation time.
-    sparsity = jnp.clip(_ratio(sums.squares / sums.steps, (sums.deviation / sums.steps) ** 2), 1, 1e3)
-    correlation = jnp.clip(_ratio(block * variance, sums.squares / sums.steps), 1, block)
+    sparsity = jnp.clip(_ratio_or_zero(ascent.squares / sums.steps, (ascent.deviation / sums.steps) ** 2), 1, 1e3)
+    correlation = jnp.clip(_ratio_or_zero(block * variance, ascent.squares / sums.steps), 1, block)
     steps_ahead = horizon * jnp.sqrt(root) * sparsity**SPARSITY_POWER * correlation**CORRELATION_POWER
     return ascent._replace(
         policy=policy,
         sums=Sums(*(jnp.exp(-forgetting) * part for part in sums)),
+        deviation=jnp.exp(-forgetting) * ascent.deviation,
+        squares=jnp.exp(-forgetting) * ascent.squares,
         discount=1 - 1 / jnp.maximum(steps_ahead, 1),
         mean_reward=mean_reward,
-        baseline=baseline - total(share * baseline, 0),
+        baseline=baseline - sum_along(share * baseline, 0),
         scale=scale,
-        average=ascent.average + rate * (bare / total(bare, 1) - ascent.average),
+        average=ascent.average + rate * (bare / sum_along(bare, 1) - ascent.average),
         drift=ascent.drift + rate * (direction - ascent.drift),
         earned=ascent.earned + rate * surprise,
         variance=variance,
     )
 
 
-def reported(ascent: Ascent, block: int) -> Table:
+def reported(ascent: Ascent, block: int) -> PerPair:
     """The averaged policy, after one last step along the advantages that have kept their sign.
 
     Noise holds bad actions a little above the floor. Their mean advantage stays negative, and this step removes them.
@@ -142,11 +150,11 @@ def reported(ascent: Ascent, block: int) -> Table:
     return _projected(ascent.average + PUSH * weights * clear, floor, weights)
 
 
-def _projected(points: Table, floor: PerLearner, weights: Table) -> Table:
+def _projected(points: PerPair, floor: PerLearner, weights: PerPair) -> PerPair:
     policy = simplex.project(points, floor, 1, weights)
-    return policy / total(policy, 1)
+    return policy / sum_along(policy, 1)
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
+def _ratio_or_zero(top: Array, bottom: Array) -> Array:
     """0 where the bottom is 0. Adding a small number to it instead would bring in a scale."""
     return jnp.where(bottom == 0, 0, top / bottom)

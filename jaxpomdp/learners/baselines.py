@@ -9,28 +9,28 @@ from jaxtyping import Array
 
 from jaxpomdp import simplex
 from jaxpomdp.learners.settings import Setting, setting
+from jaxpomdp.numerics.indexing import PerLearner, PerPair, largest, one_hot, pair_mask, pick, row_of, sum_along
 from jaxpomdp.protocols import Actor, BlockLearner, Transition
-from jaxpomdp.tables import PerLearner, Table, largest, one_hot, pair_mask, pick, row_of, total
 
 
 def _epsilon_greedy(values: Array, exploration: Setting, axis: int) -> Array:
     best = (values == largest(values, axis)).astype(values.dtype)
-    return (1 - exploration) * best / total(best, axis) + exploration / values.shape[axis]
+    return (1 - exploration) * best / sum_along(best, axis) + exploration / values.shape[axis]
 
 
-def _value_of(table: Table, transition: Transition) -> PerLearner:
+def _value_of(table: PerPair, transition: Transition) -> PerLearner:
     return pick(
         table.reshape(-1, *table.shape[2:]), jnp.asarray(transition.message * table.shape[1] + transition.action)
     )
 
 
 class QState(NamedTuple):
-    value: Table
+    value: PerPair
 
 
 class SarsaState(NamedTuple):
-    value: Table
-    trace: Table
+    value: PerPair
+    trace: PerPair
     owed: PerLearner  # r - Q(m, a) of the last step, whose update waits for the next action.
 
 
@@ -45,7 +45,7 @@ class _ActionValues(BlockLearner):
     def actor(self, state: QState | SarsaState) -> Actor:
         return lambda bits, m: simplex.draw(_epsilon_greedy(row_of(state.value, m), self.exploration, 0), bits[0])
 
-    def policy(self, state: QState | SarsaState) -> Table:
+    def policy(self, state: QState | SarsaState) -> PerPair:
         return _epsilon_greedy(state.value, self.exploration, 1)
 
 
@@ -88,8 +88,8 @@ class Sarsa(_ActionValues):
 
 
 class OlpomdpState(NamedTuple):
-    logits: Table
-    trace: Table
+    logits: PerPair
+    trace: PerPair
     baseline: PerLearner
     weight: PerLearner  # Of the baseline's average so far, so that it starts at the first reward and not at 0.
 
@@ -125,5 +125,5 @@ class Olpomdp(BlockLearner):
         logits = state.logits + self.step_size * (transition.reward - baseline) * trace
         return OlpomdpState(logits, trace, baseline, weight)
 
-    def policy(self, state: OlpomdpState) -> Table:
+    def policy(self, state: OlpomdpState) -> PerPair:
         return jax.nn.softmax(state.logits, axis=1)

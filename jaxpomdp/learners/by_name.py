@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jaxpomdp.checks import suggestion
+from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.learners.baselines import Olpomdp, QLearning, Sarsa
 from jaxpomdp.learners.default import Default
 from jaxpomdp.learners.paper import Batch, Online

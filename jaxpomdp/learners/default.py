@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, UInt32
 
-from jaxpomdp import simplex, streams
-from jaxpomdp.fusion import one_kernel
+from jaxpomdp import simplex
 from jaxpomdp.learners import ascent
 from jaxpomdp.learners.ascent import UNIT, Ascent
 from jaxpomdp.learners.settings import Setting, setting
+from jaxpomdp.numerics import streams
+from jaxpomdp.numerics.indexing import PerLearner, PerPair, one_hot, sum_along, where
+from jaxpomdp.numerics.xla import one_kernel
 from jaxpomdp.protocols import Actor, BlockLearner, Transition
-from jaxpomdp.tables import PerLearner, Table, one_hot, total, where
 
 REVIEW_EVERY = 4  # Blocks. Learners side by side then decide together, and skip that work in between.
 FIRST_TRIAL = 35_000  # Steps before it.
@@ -48,6 +49,7 @@ class Default(BlockLearner):
     """
 
     fusable = True
+    revision = 2
 
     step_size: Setting = setting(0.0045)  # Falls as t^(-1/2).
     horizon: Setting = setting(14.0)  # 1 / (1 - γ) for dense, uncorrelated rewards. Grows as t^(1/4).
@@ -66,11 +68,17 @@ class Default(BlockLearner):
         review = zero + FIRST_TRIAL / self.block_size(num_messages, num_actions)
         return DefaultState(first, first, zero > 0, review, count, zero, count, zero, count.astype(jnp.uint32))
 
+    def start_from(self, state: DefaultState, policy: PerPair, steps: PerLearner) -> DefaultState:
+        blocks = (steps / self._block(state)).astype(jnp.int32)
+        running = ascent.start((1 - SOFTENING) * policy + SOFTENING / policy.shape[1])
+        running = running._replace(age=blocks, average=policy)
+        return state._replace(running=running, blocks=blocks, review=state.review + blocks)
+
     def actor(self, state: DefaultState) -> Actor:
         choose = simplex.sampler(state.running.policy)
         return lambda bits, message: choose(bits[0], message)
 
-    def policy(self, state: DefaultState) -> Table:
+    def policy(self, state: DefaultState) -> PerPair:
         return ascent.reported(where(state.on_trial, state.waiting, state.running), self._block(state))
 
     def _block(self, state: DefaultState) -> int:
@@ -79,7 +87,9 @@ class Default(BlockLearner):
     def update(self, state: DefaultState, transition: Transition) -> DefaultState:
         steps = Transition(*(jnp.asarray(column).reshape(-1, *state.offset.shape) for column in transition[:4]))
         count = len(steps.reward)
-        offset = jnp.where((state.blocks | state.steps) == 0, steps.reward[0], state.offset).astype(jnp.float32)
+        offset = jnp.where(
+            (state.running.sums.steps + state.waiting.sums.steps) == 0, steps.reward[0], state.offset
+        ).astype(jnp.float32)
         steps = steps._replace(reward=(steps.reward - offset).astype(jnp.float32))
         place = (state.steps + jnp.arange(count).reshape(-1, *(1,) * offset.ndim)).astype(jnp.uint32)
         digest = (steps.action.astype(jnp.uint32) * (place**3 * jnp.uint32(0x9E3779B1) | 1)).sum(0, jnp.uint32)
@@ -112,8 +122,8 @@ class Default(BlockLearner):
         error = jnp.sqrt(
             jnp.maximum(running.variance, champion.variance) / running.span + champion.variance / champion.span
         )
-        shifts = total(jnp.abs(running.average - champion.average), 1) * total(champion.sums.visits, 1)
-        distinct = total(shifts, 0)[0, 0] > 2 * DISTINCT * champion.sums.steps
+        shifts = sum_along(jnp.abs(running.average - champion.average), 1) * sum_along(champion.sums.visits, 1)
+        distinct = sum_along(shifts, 0)[0, 0] > 2 * DISTINCT * champion.sums.steps
 
         opens, judged = due & ~state.on_trial, due & state.on_trial
         wins = judged & (lead > (WIN + CAUTION / running.span) * error)
@@ -130,7 +140,7 @@ class Default(BlockLearner):
             running=following, waiting=where(opens, running, champion), on_trial=on_trial, review=review
         )
 
-    def _challenger(self, state: DefaultState) -> Table:
+    def _challenger(self, state: DefaultState) -> PerPair:
         """A random corner of the simplex in some rows, and the champion's policy in the others."""
         champion = state.running.average
         messages, actions, *learners = champion.shape

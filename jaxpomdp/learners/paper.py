@@ -9,15 +9,15 @@ from jaxtyping import Array, Bool
 
 from jaxpomdp import estimators, simplex
 from jaxpomdp.estimators import Estimate
-from jaxpomdp.fusion import apart
 from jaxpomdp.learners.settings import Setting, setting
+from jaxpomdp.numerics.indexing import PerLearner, PerPair, one_hot, row_of, where
+from jaxpomdp.numerics.sums import CompensatedSum
+from jaxpomdp.numerics.xla import own_loop
 from jaxpomdp.protocols import Actor, BlockLearner, Transition
-from jaxpomdp.tables import PerLearner, Table, one_hot, row_of, where
-from jaxpomdp.totals import Total
 
 
 class OnlineState(NamedTuple):
-    policy: Table
+    policy: PerPair
     estimate: Estimate
 
 
@@ -45,17 +45,20 @@ class Online(BlockLearner):
             # The projection ignores a constant added to the row, so V(m) need not be taken off.
             return row_of(state.policy, message) + self.step_size * row.action_value
 
-        points, seen = apart(moved), one_hot(message, len(state.policy))[:, None]
-        return OnlineState(jnp.where(seen, apart(lambda: simplex.project(points, axis=0)), state.policy), estimate)
+        points, seen = own_loop(moved), one_hot(message, len(state.policy))[:, None]
+        return OnlineState(jnp.where(seen, own_loop(lambda: simplex.project(points, axis=0)), state.policy), estimate)
 
-    def policy(self, state: OnlineState) -> Table:
+    def start_from(self, state: OnlineState, policy: PerPair, steps: PerLearner) -> OnlineState:
+        return state._replace(policy=policy)
+
+    def policy(self, state: OnlineState) -> PerPair:
         return state.policy
 
 
 class BatchState(NamedTuple):
-    policy: Table
+    policy: PerPair
     estimate: Estimate
-    squares: Total  # Of the rewards less the estimate's offset.
+    squares: CompensatedSum  # Of the rewards less the estimate's offset.
     stopped: Bool[Array, "*learners"]
 
 
@@ -76,7 +79,9 @@ class Batch(BlockLearner):
 
     def init(self, num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> BatchState:
         estimate = estimators.init(num_messages, num_actions, learners)
-        return BatchState(estimate.trace + 1 / num_actions, estimate, Total.zeros(learners), jnp.zeros(learners, bool))
+        return BatchState(
+            estimate.trace + 1 / num_actions, estimate, CompensatedSum.zeros(learners), jnp.zeros(learners, bool)
+        )
 
     def actor(self, state: BatchState) -> Actor:
         return lambda bits, message: simplex.draw(row_of(state.policy, message), bits[0])
@@ -86,12 +91,12 @@ class Batch(BlockLearner):
         state = state._replace(
             estimate=estimate, squares=state.squares.plus((transition.reward - estimate.offset) ** 2)
         )
-        due = estimate.steps.value + estimate.steps.rest >= self.period
+        due = estimate.sums.steps.value + estimate.sums.steps.rest >= self.period
         return jax.lax.cond(due.any(), lambda: where(due, self._improve(state), state), lambda: state)
 
     def _improve(self, state: BatchState) -> BatchState:
         estimate, actions = state.estimate, state.policy.shape[1]
-        tried = estimate.visits.value > 0
+        tried = estimate.visits > 0
         advantage = jnp.where(tried, estimate.advantage, -jnp.inf)
         spread = _deviation(estimate, state.squares)
         # While no reward has differed from another, nothing has been learned, and the test says nothing.
@@ -101,10 +106,13 @@ class Batch(BlockLearner):
         policy = jnp.where(moves, state.policy + self.step_size * (greedy - state.policy), state.policy)
         return jax.tree.map(jnp.zeros_like, state)._replace(policy=policy, stopped=stopped)
 
-    def policy(self, state: BatchState) -> Table:
+    def start_from(self, state: BatchState, policy: PerPair, steps: PerLearner) -> BatchState:
+        return state._replace(policy=policy)
+
+    def policy(self, state: BatchState) -> PerPair:
         return state.policy
 
 
-def _deviation(estimate: Estimate, squares: Total) -> PerLearner:
-    steps = jnp.maximum(estimate.steps.value, 1)
-    return jnp.sqrt(jnp.maximum(squares.value / steps - (estimate.reward.value / steps) ** 2, 0))
+def _deviation(estimate: Estimate, squares: CompensatedSum) -> PerLearner:
+    steps = jnp.maximum(estimate.sums.steps.value, 1)
+    return jnp.sqrt(jnp.maximum(squares.value / steps - (estimate.sums.reward.value / steps) ** 2, 0))

@@ -7,12 +7,13 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from jaxpomdp import schedules
-from jaxpomdp.advantages import STRETCHES, Advantages, Stretches, advantages
-from jaxpomdp.files import PathLike
+from jaxpomdp.numerics.jackknife import STRETCHES, Advantages, advantages
+from jaxpomdp.numerics.sums import Sums
 from jaxpomdp.policy import Policy
-from jaxpomdp.spreadsheet import write_csv
+from jaxpomdp.storage.files import PathLike
+from jaxpomdp.storage.spreadsheet import write_csv
 
-MAX_PAIRS = 10**6
+MAX_LOGGED_PAIRS = 10**6
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,8 +85,10 @@ def estimate(
     if not np.isfinite(paid).all():
         raise ValueError(f"The reward at index {np.argmin(np.isfinite(paid))} is not a finite number.")
     shape, rows = (len(seen.names), len(taken.names)), len(paid)
-    if shape[0] * shape[1] > MAX_PAIRS:
-        raise ValueError(f"{shape[0]:,} messages and {shape[1]:,} actions make over {MAX_PAIRS:,} pairs, the limit.")
+    if shape[0] * shape[1] > MAX_LOGGED_PAIRS:
+        raise ValueError(
+            f"{shape[0]:,} messages and {shape[1]:,} actions make over {MAX_LOGGED_PAIRS:,} pairs, the limit."
+        )
     gamma = float(schedules.discount(float(rows))) if discount is None else discount
     if not (0 <= gamma < 1 and 0 <= step_size <= 1):
         raise ValueError(
@@ -102,7 +105,7 @@ def estimate(
         return np.bincount(cell, ahead, STRETCHES * shape[0] * shape[1]).reshape(STRETCHES, *shape)
 
     totals = (np.bincount(stretch, weights, STRETCHES) for weights in (centred, None))
-    sums = Stretches(summed(centred), summed(np.ones(rows)), summed(None), *totals)
+    sums = Sums(summed(centred), summed(np.ones(rows)), summed(None), *totals)
     values = advantages(sums)
     visits = sums.visits.sum(axis=0)
     logged = visits / visits.sum(axis=1, keepdims=True)

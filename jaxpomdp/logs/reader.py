@@ -12,8 +12,8 @@ from typing import NamedTuple, TextIO
 import numpy as np
 from jaxtyping import Float
 
-from jaxpomdp.files import PathLike
-from jaxpomdp.logs.estimate import MAX_PAIRS, Coded
+from jaxpomdp.logs.estimate import MAX_LOGGED_PAIRS, Coded
+from jaxpomdp.storage.files import PathLike
 
 COLUMNS = {"message": ("message", "observation"), "action": ("action",), "reward": ("reward",)}
 DELIMITERS = ",;\t|"
@@ -77,7 +77,7 @@ class _Names(dict[str, int]):
     """Numbers each spelling as it first occurs, and refuses a blank."""
 
     def __missing__(self, text: str) -> int:
-        if not text.strip() or len(self) > MAX_PAIRS:
+        if not text.strip() or len(self) > MAX_LOGGED_PAIRS:
             raise KeyError(text)
         self[text] = len(self)
         return self[text]
@@ -170,8 +170,10 @@ def _read(file: TextIO, name: str, decimal: str | None, exact_names: bool) -> Lo
         for column, position in zip(COLUMNS, columns, strict=True):
             if position >= len(row) or not row[position].strip():
                 raise ValueError(f"{place}: this row has no {column}. Fill it in, or remove the row if it is no step.")
-        if max(len(messages), len(actions)) > MAX_PAIRS:
-            raise ValueError(f"{place}: the log has over {MAX_PAIRS:,} different messages or actions, the limit.")
+        if max(len(messages), len(actions)) > MAX_LOGGED_PAIRS:
+            raise ValueError(
+                f"{place}: the log has over {MAX_LOGGED_PAIRS:,} different messages or actions, the limit."
+            )
         numbers.add(row[at_reward], place)
         message_codes.append(messages[row[at_message]])
         action_codes.append(actions[row[at_action]])

@@ -1,9 +1,9 @@
 """Intervals, tables and figures. The figures need matplotlib."""
 
-from jaxpomdp.report.folder import write_report
 from jaxpomdp.report.intervals import Contender, Interval, compare, interquartile_mean, median_interval
 from jaxpomdp.report.plots import plot_comparison, plot_curves, plot_grid, plot_policy, plot_scores
 from jaxpomdp.report.tables import Table, comparison_table, summary_table
+from jaxpomdp.report.writing import write_report
 
 __all__ = [
     "Contender",

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from jaxpomdp.sweeps.result import Result
-from jaxpomdp.sweeps.study import Study
+from jaxpomdp.results.result import Result
+from jaxpomdp.results.study import Study
 
 LEVEL = 0.95
 

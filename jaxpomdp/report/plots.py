@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxpomdp.checks import optional
+from jaxpomdp.checks.extras import optional
 from jaxpomdp.policy import Policy
 from jaxpomdp.report.intervals import Contender, best_point, labelled, measure, median_interval, quantile
-from jaxpomdp.sweeps.result import Result
-from jaxpomdp.sweeps.study import Study
+from jaxpomdp.results.result import Result
+from jaxpomdp.results.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxpomdp.report.intervals import Contender, Interval, has_score, labelled, median_interval, quantile
-from jaxpomdp.sweeps.study import Study
+from jaxpomdp.results.study import Study
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpomdp.lifting import LiftedLearner
 from jaxpomdp.protocols import BlockLearner
+from jaxpomdp.rollouts.user_code import MappedLearner
 
 RESERVED = ("seed", "step", "message", "action", "model", "learner")
 
@@ -27,6 +27,9 @@ class Grid:
         self.learner: Any = learner
         self.seeds = seeds
         self.settings: dict[str, Any] = {}
+        self.defaults = {
+            field.name: field.default for field in dataclasses.fields(learner) if "range" in field.metadata
+        }
         self.axes: dict[str, np.ndarray] = {}
         self._values: dict[str, np.ndarray] = {}
         for field in dataclasses.fields(learner):
@@ -54,7 +57,7 @@ class Grid:
             for name, values in self._values.items()
         }
         learner = dataclasses.replace(self.learner, **each)
-        lifted = learner if isinstance(learner, BlockLearner) else LiftedLearner(learner, num_actions)
+        lifted = learner if isinstance(learner, BlockLearner) else MappedLearner(learner, num_actions)
         return lifted, seed.astype(np.uint32)
 
 

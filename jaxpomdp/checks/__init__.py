@@ -1,0 +1,1 @@
+"""Checks on what users pass in and have installed, made before anything is compiled."""

@@ -1,0 +1,1 @@
+"""The tabular model, the built-in problems, and models made from other models."""

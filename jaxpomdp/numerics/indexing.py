@@ -1,0 +1,79 @@
+"""Indexing and summing tables whose last axes run over learners, in the forms that XLA compiles well."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Shaped, UInt32
+
+PerPair = Float[Array, "messages actions *learners"]
+PerMessage = Float[Array, "messages *learners"]
+PerLearner = Float[Array, "*learners"]
+Index = Int[Array, "*learners"]
+Bits = UInt32[Array, "*learners"]
+Tree = TypeVar("Tree")
+
+MAX_UNROLLED = 8
+UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def gather(flat: Shaped[Array, " entries"], index: Array) -> Array:
+    """flat[index], with no checks: the index must be in range."""
+    return flat.at[index].get(**UNCHECKED)
+
+
+def flat_index(row: Int[Array, "*steps_and_learners"], learners: tuple[int, ...]) -> Array:
+    """Where each learner's entry in `row` lies, in a flattened table of shape (rows, *learners)."""
+    count = math.prod(learners)
+    return row * count + jnp.arange(count, dtype=row.dtype).reshape(learners)
+
+
+def pick(table: Shaped[Array, "rows *learners"], row: Int[Array, "*steps_and_learners"]) -> Array:
+    """Each learner's own entry of the row that it names."""
+    if len(table) <= MAX_UNROLLED:  # A few vector selects are faster than one gather.
+        found = jnp.broadcast_to(table[0], row.shape)
+        for other in range(1, len(table)):
+            found = jnp.where(row == other, table[other], found)
+        return found
+    return gather(table.ravel(), flat_index(row, table.shape[1:]))
+
+
+def row_of(table: PerPair, message: Index) -> Float[Array, "actions *learners"]:
+    messages, actions, *_ = table.shape
+    if messages <= MAX_UNROLLED:
+        return pick(table, jnp.broadcast_to(message, table.shape[1:]))
+    rows = message * actions + jnp.arange(actions, dtype=message.dtype).reshape(-1, *(1,) * message.ndim)
+    return pick(table.reshape(-1, *table.shape[2:]), rows)
+
+
+def one_hot(index: Index, size: int) -> Shaped[Array, "size *learners"]:
+    return jnp.arange(size, dtype=index.dtype).reshape(-1, *(1,) * index.ndim) == index
+
+
+def _folded(array: Array, axis: int, pairwise: Callable, reduction: Callable) -> Array:
+    """A reduction that keeps its axis. A short one is written out, so that it fuses with what is around it."""
+    if array.shape[axis] > MAX_UNROLLED:
+        return reduction(array, axis, keepdims=True)
+    return functools.reduce(pairwise, jnp.split(array, array.shape[axis], axis))
+
+
+def sum_along(array: Array, axis: int) -> Array:
+    return _folded(array, axis, jnp.add, jnp.sum)
+
+
+def largest(array: Array, axis: int) -> Array:
+    return _folded(array, axis, jnp.maximum, jnp.max)
+
+
+def where(chosen: Array, these: Tree, others: Tree) -> Tree:
+    """Choose between two states, learner by learner."""
+    return jax.tree.map(lambda this, other: jnp.where(chosen, this, other), these, others)
+
+
+def pair_mask(table: PerPair, message: Index, action: Index) -> Array:
+    """True at each learner's (message, action)."""
+    messages, actions, *_ = table.shape
+    return one_hot(jnp.asarray(message * actions + action), messages * actions).reshape(table.shape)

@@ -1,0 +1,78 @@
+"""Random bits that depend only on the base seed, the learner's index, a purpose and the absolute step."""
+
+import enum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Key
+
+from jaxpomdp.numerics.indexing import Bits
+from jaxpomdp.numerics.xla import own_loop
+
+Words = tuple[Bits, Bits]
+ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+PARITY = 0x1BD11BDA
+
+
+class Purpose(enum.IntEnum):
+    START = 0
+    TRAIN = 1
+    TEST_START = 2
+    TEST = 3
+
+
+class Noise(NamedTuple):
+    """One step's randomness: 64 bits for the learner and 64 for the environment."""
+
+    act: Words
+    move: Words
+
+
+def threefry(key: Words, counter: Words) -> Words:
+    """Threefry-2x32-20 (Salmon et al. 2011), bit for bit JAX's own.
+
+    JAX runs its rounds as a loop on the CPU. Written out they fuse into one vector kernel, several times as fast.
+    """
+    keys = (*key, key[0] ^ key[1] ^ jnp.uint32(PARITY))
+    left, right = counter[0] + keys[0], counter[1] + keys[1]
+    for done in range(1, 21):
+        shift = ROTATIONS[(done - 1) % 8]
+        left = left + right
+        right = (right << shift | right >> 32 - shift) ^ left
+        if done % 4 == 0:
+            left, right = left + keys[done // 4 % 3], right + keys[(done // 4 + 1) % 3] + jnp.uint32(done // 4)
+    return left, right
+
+
+def stream(seed: Words, index: Bits, purpose: int | Array) -> Words:
+    """The key of one learner's stream for one purpose."""
+    return threefry(seed, (index, jnp.asarray(purpose, jnp.uint32)))
+
+
+def later(step: Words, steps: Array | int) -> Words:
+    """Add to a 64-bit step count, kept as its low and high words."""
+    low = step[0] + jnp.asarray(steps, jnp.uint32)
+    return low, step[1] + (low < step[0])
+
+
+def noise(key: Words, step: Words) -> Noise:
+    # Most steps need one word on each side. Those come from the same hash, and XLA drops the other if unused.
+    first, second = _hashed_once(key, step), _hashed_once(key, (step[0], ~step[1]))
+    return Noise((first[0], second[0]), (first[1], second[1]))
+
+
+def _hashed_once(key: Words, counter: Words) -> Words:
+    """A CPU loop has one output, so each word would cost a hash. As the halves of a complex number they share one."""
+    cast = jax.lax.bitcast_convert_type
+    both = own_loop(lambda: jax.lax.complex(*(cast(word, jnp.float32) for word in threefry(key, counter))))
+    return cast(both.real, jnp.uint32), cast(both.imag, jnp.uint32)
+
+
+def words_of(key: Key[Array, ""], learners: tuple[int, ...]) -> Words:
+    first, second = jax.random.bits(key, (2, *learners), jnp.uint32)
+    return first, second
+
+
+def key_of(words: Words) -> Key[Array, "*learners"]:
+    return jax.random.wrap_key_data(jnp.stack(words, axis=-1), impl="threefry2x32")

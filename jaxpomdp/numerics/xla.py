@@ -1,0 +1,75 @@
+"""Every use of XLA's internals: options for its CPU back end, and hints on where its kernels begin and end.
+
+By default that back end compiles each fused operation into a kernel of its own, and a runtime calls those one by one.
+A step of 128 learners is so little work that the calls cost more than it does. The hints put a whole loop into one
+kernel. They change nothing that is computed, and are silent unless `hints` turns them on, so a user's own `jit` and a
+GPU get plain JAX.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+Output = TypeVar("Output")
+CPU_OPTIONS = {
+    # XLA uses vectors of at most 256 bits unless it is told otherwise. It never uses wider ones than the processor has.
+    "xla_cpu_prefer_vector_width": 512,
+    # This pass splits large operations among threads. Each core already has learners of its own, so that would only
+    # add waiting. Within `one_kernel` a split operation would not even link, since it calls back into the runtime.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    # Nor may reductions be handed to the YNNPACK library, which only the runtime can call.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+# Where the code being traced stands: with the hints "off", or with them on and "outside" or "inside" `one_kernel`.
+_place = contextvars.ContextVar("place", default="off")
+
+
+@contextlib.contextmanager
+def _at(place: str) -> Iterator[None]:
+    token = _place.set(place)
+    try:
+        yield
+    finally:
+        _place.reset(token)
+
+
+def hints(wanted: bool) -> contextlib.AbstractContextManager:
+    """Trace with the hints on, if `wanted`. Code under `one_kernel` must then not scatter, sort or call back."""
+    return _at("outside" if wanted else "off")
+
+
+def one_kernel(function: Callable[[], Output]) -> Output:
+    """function(), compiled into a single kernel, with no call from the runtime for each operation in it.
+
+    XLA does this by itself for loops over a few bytes: it wraps the loop in a call, and marks that call with the two
+    attributes below (small_while_loop_hoisting_pass.cc). We set the same marks on a call of our own.
+
+    XLA aborts the process if a marked call has a parameter that nothing in it uses (computation_kernel_emitter.cc).
+    So the call returns every array that it was given, and the two barriers keep JAX from removing those outputs.
+    """
+    if _place.get() != "outside":
+        return function()
+    with _at("inside"):
+        traced, like = jax.make_jaxpr(function, return_shape=True)()
+
+    def call(*given: Any) -> Any:
+        return jax.lax.optimization_barrier((jax.core.eval_jaxpr(traced.jaxpr, given), given))
+
+    marked = set_xla_metadata(jax.jit(call)(*traced.consts), xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(jax.tree.structure(like), jax.lax.optimization_barrier(marked)[0])
+
+
+def own_loop(function: Callable[[], Output]) -> Output:
+    """function(), in a loop of its own over the learners, where XLA would fuse it into the loop that uses it.
+
+    That matters before a gather. On a processor without a fast gather instruction (AMD before Zen 4, most ARM), LLVM
+    leaves a loop that gathers unvectorised, with all the arithmetic for the index. In its own loop that arithmetic
+    runs in vectors. It is also done only once, where fusion would repeat it for every use.
+    """
+    if _place.get() != "inside":
+        return function()
+    return set_xla_metadata(jax.jit(function)(), inlineable="false")

@@ -1,0 +1,1 @@
+"""What sweeps give, as plain data."""

@@ -1,0 +1,70 @@
+"""The results of several learners on several models."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxpomdp.checks.arguments import suggestion
+from jaxpomdp.checks.extras import optional
+from jaxpomdp.results.reference import Reference
+from jaxpomdp.results.result import Result, load_result, write_tidy
+from jaxpomdp.storage import run_folder
+from jaxpomdp.storage.files import PathLike
+
+
+class Study(Mapping[tuple[str, str], Result]):
+    """Results by (model name, learner name). All learners on a model are scored against the same best policy."""
+
+    def __init__(self, results: Sequence[Result]) -> None:
+        self._results: dict[tuple[str, str], Result] = {}
+        for result in results:
+            model, learner = result.info["model"], result.info["learner"]
+            peers = [other for other in results if other.info["model"] == model]
+            if (model, learner) in self._results:
+                raise ValueError(f"There are two results of {learner} on {model}.")
+            if any(other.info["model_hash"] != result.info["model_hash"] for other in peers):
+                raise ValueError(f"Two different models are both called {model!r}.")
+            self._results[model, learner] = dataclasses.replace(result, reference=_best_of(peers))
+        self.models = list(dict.fromkeys(model for model, _ in self._results))
+        self.learners = list(dict.fromkeys(learner for _, learner in self._results))
+
+    def __getitem__(self, key: tuple[str, str]) -> Result:
+        return self._results[key]
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __repr__(self) -> str:
+        return f"Study(models={self.models}, learners={self.learners})"
+
+    def sel(self, *, model: str | None = None, learner: str | None = None) -> "Study":
+        for name, known in (model, self.models), (learner, self.learners):
+            if name is not None and name not in known:
+                raise ValueError(f"This study has no {name!r}. {suggestion(name, known)}")
+        return Study([result for key, result in self.items() if model in (None, key[0]) and learner in (None, key[1])])
+
+    def to_csv(self, path: PathLike) -> None:
+        write_tidy(list(self.values()), path)
+
+    def to_xarray(self) -> Any:
+        """An `xarray.DataTree` with a dataset at each model/learner, since their shapes differ."""
+        nodes = {"/".join(name.replace("/", "_") for name in key): result.to_xarray() for key, result in self.items()}
+        return optional("xarray", "xarray").DataTree.from_dict(nodes)
+
+
+def _best_of(peers: list[Result]) -> Reference | None:
+    found = [reference for peer in peers if (reference := peer.reference)]
+    return max(found, key=lambda reference: reference.best_found, default=None)
+
+
+def load_study(*paths: PathLike) -> Study:
+    """Open saved results, or the folders of finished sweeps or studies, as one study."""
+    results = []
+    for path in map(Path, paths):
+        parts = run_folder.read_manifest(path).get("parts", [""]) if (path / run_folder.MANIFEST).exists() else [""]
+        results += [load_result(path / part) for part in parts]
+    return Study(results)

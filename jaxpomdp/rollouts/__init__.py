@@ -1,0 +1,1 @@
+"""The pure loops of an environment and a learner or a policy."""

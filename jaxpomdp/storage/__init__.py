@@ -1,0 +1,1 @@
+"""Stored files: their container, their versions and the migrations between those."""

@@ -1,0 +1,99 @@
+"""The folder of a run: its lock, its identity and the names of its files. docs/formats.md describes the files."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxpomdp.storage import archive
+from jaxpomdp.storage.files import PARTIAL, atomic_write
+
+MANIFEST, RESULT, LOCK = "run.json", "result.npz", "lock"
+CHECKPOINTS = "checkpoint-*.npz"
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, identity: dict[str, Any], **plan: Any) -> Iterator[dict[str, Any]]:
+    """Hold the folder for this run, and give its manifest. `plan` is recorded only if the run is new."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. A run needs a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(f"Another run is writing to {folder}. Wait for it to end, or use another folder.") from None
+    with lock:
+        if (folder / MANIFEST).exists():
+            manifest = read_manifest(folder)
+            if found := list(differences(manifest["identity"], identity)):
+                raise ValueError(
+                    f"{folder} holds a different run ({'; '.join(found[:3])}). "
+                    "Nothing was changed. Repeat that run's command to go on with it, or use another folder."
+                )
+        elif (folder / RESULT).exists() or any(folder.glob(CHECKPOINTS)):
+            raise ValueError(f"{folder} holds results but no {MANIFEST}. Nothing was changed. Use another folder.")
+        else:
+            manifest = archive.stamp("run") | {"identity": identity} | plan
+            with atomic_write(folder / MANIFEST) as file:
+                file.write(json.dumps(manifest, indent=1).encode())
+        for name in MANIFEST, RESULT, CHECKPOINTS:
+            for leftover in folder.glob(f"{name}.*{PARTIAL}"):
+                leftover.unlink(missing_ok=True)
+        yield manifest
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    text = path.read_bytes()
+    with archive.damage_reported(path):
+        manifest, _ = archive.current(path, "run", json.loads(text), {})
+        if not isinstance(manifest["identity"], dict) or not ("parts" in manifest or manifest["cohort"] > 0):
+            raise ValueError("its fields are wrong")
+    return manifest
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """What keeps two identities from being those of one run, in words."""
+    old, new = json.loads(json.dumps([old, new]))
+    runs = [list(side.get("runs", ())) for side in (old, new)]
+    if runs[0] != runs[1]:
+        yield f"its runs are {runs[0] or 'one'} there, {runs[1] or 'one'} here"
+    elif runs[0]:
+        for part in runs[0]:
+            yield from differences(old["runs"][part], new["runs"][part])
+    else:
+        if old["model"] != new["model"]:
+            yield "the model differs"
+        names = [name for name in new if name not in ("model", "settings", "defaults")]
+        yield from _unequal(names, old, new)
+        if old["learner"] == new["learner"]:
+            # A setting that was left alone follows its default from one revision of a learner to the next.
+            chosen = [name for side in (old, new) for name in _not_defaults(side)]
+            yield from _unequal(chosen, old["settings"], new["settings"])
+
+
+def _not_defaults(identity: dict[str, Any]) -> list[str]:
+    settings, defaults = identity["settings"], identity["defaults"]
+    return [name for name in settings if name not in defaults or settings[name] != defaults[name]]
+
+
+def _unequal(names: list[str], old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    for name in dict.fromkeys(names):
+        if old.get(name) != new.get(name):
+            yield f"{name} is {old.get(name)} there, {new.get(name)} here"
+
+
+def checkpoint_path(folder: Path, first: int) -> Path:
+    return folder / CHECKPOINTS.replace("*", f"{first:010d}")
+
+
+def furthest_step(folder: Path) -> int:
+    """Also checks every checkpoint, so that a damaged one is found before any work is done."""
+    furthest = 0
+    for path in sorted(folder.glob(CHECKPOINTS)):
+        with archive.reading(path, "checkpoint") as (header, _):
+            furthest = max(furthest, header["steps"])
+    return furthest

@@ -1,0 +1,42 @@
+"""The options of a sweep, with their defaults. `sweep`, `study` and the command all take them from here."""
+
+import dataclasses
+from typing import Any
+
+from jaxpomdp.checks.arguments import suggestion, whole_number
+from jaxpomdp.models.restarts import Restart
+from jaxpomdp.storage.files import PathLike
+
+MAX_STEPS = 5 * 10**11  # The default learner counts its blocks in int32.
+
+
+@dataclasses.dataclass(kw_only=True)
+class Options:
+    """`sweep` describes them."""
+
+    seeds: int = 1024
+    steps: int = 10**6
+    seed: int = 0
+    restart: Restart = True
+    out: PathLike | None = None
+    checkpoint_seconds: float = 30.0
+    test_steps: int | None = None
+    layout: str | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        self.seeds = whole_number("The number of seeds", self.seeds, most=2**32)
+        self.steps = whole_number("The number of steps", self.steps, least=0, most=MAX_STEPS)
+        self.seed = whole_number("The seed", self.seed, least=0, most=2**64 - 1)
+        if not self.checkpoint_seconds >= 0:
+            raise ValueError(f"The time between checkpoints cannot be {self.checkpoint_seconds} seconds.")
+
+
+NAMES = [field.name for field in dataclasses.fields(Options)]
+
+
+def checked_options(**given: Any) -> Options:
+    for name in given:
+        if name not in NAMES:
+            raise TypeError(f"A sweep has no option {name!r}. {suggestion(name, NAMES)}")
+    return Options(**given)
