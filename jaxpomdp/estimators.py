@@ -12,20 +12,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from jaxpomdp import schedules
+from jaxpomdp.numerics.backward import summed_backward
 from jaxpomdp.numerics.indexing import (
-    UNCHECKED,
     PerLearner,
     PerMessage,
     PerPair,
-    flat_index,
     pair_mask,
-    pick,
     sum_along,
 )
 from jaxpomdp.numerics.sums import CompensatedSum, Sums
+from jaxpomdp.objectives import AVERAGE, Choice, chosen
 from jaxpomdp.protocols import Transition
 
 
@@ -60,7 +59,7 @@ def recurse(old: Recursion, visited: Bool[Array, "..."], reward: PerLearner, dis
 
 
 class Estimate(NamedTuple):
-    """The estimator's state. Rewards enter less `offset`, the first one, so that little cancels in S - R D."""
+    """The estimator's state. Rewards enter less `offset`, so that little cancels in S - R D."""
 
     trace: PerPair  # B = K β
     sums: Sums  # Compensated.
@@ -104,19 +103,37 @@ def init(num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) ->
     return Estimate(table.value, Sums(table, table, table, scalar, scalar), scalar.value)
 
 
-def accumulate(old: Estimate, transition: Transition, discount: ArrayLike | None = None) -> Estimate:
-    """Fold in one step: B ← γ B + χ, S ← S + B r, D ← D + B.
+def accumulate(
+    old: Estimate, transition: Transition, discount: ArrayLike | None = None, objective: Choice = None
+) -> Estimate:
+    """Fold in one step: B ← γ B + χ, S ← S + B r, D ← D + B. An index out of range turns the sums into NaN.
 
-    Without `discount`, each message follows the paper's schedule γ = 1 - K(m)^(-1/4).
+    Without `discount`, each message follows the paper's schedule γ = 1 - K(m)^(-1/4). Under an episodic `objective`,
+    B is cleared when an episode ends, and D stays 0, so that no mean reward is taken off.
     """
+    return fold_step(old, transition.checked(*old.trace.shape[:2]), discount, is_episodic(objective))
+
+
+def is_episodic(objective: Choice) -> bool:
+    """The estimator needs no more: a discounted objective's discount shows in where the episodes end."""
+    return (chosen(objective, None, stated=0.0) or AVERAGE).episodic
+
+
+def fold_step(old: Estimate, transition: Transition, discount: ArrayLike | None, episodic: bool) -> Estimate:
+    """`accumulate` without its checks."""
     chex.assert_shape([transition.message, transition.action, transition.reward], old.offset.shape)
     visited = pair_mask(old.trace, transition.message, transition.action)
     if discount is None:
         discount = schedules.discount(sum_along(old.sums.visits.plus(visited).value, 1))
-    offset = jnp.where(old.sums.steps.value == 0, transition.reward, old.offset).astype(old.offset.dtype)
+    offset = _offset(old, transition.reward, episodic)
     reward = transition.reward - offset
     trace = (discount * old.trace + visited).astype(old.trace.dtype)
-    return Estimate(trace, _plus(old.sums, Sums(trace * reward, trace, visited, reward, 1)), offset)
+    sums = _plus(old.sums, Sums(trace * reward, 0 if episodic else trace, visited, reward, 1))
+    return Estimate(jnp.where(transition.done, 0, trace) if episodic else trace, sums, offset)
+
+
+def _offset(old: Estimate, reward: PerLearner, episodic: bool) -> PerLearner:
+    return old.offset if episodic else jnp.where(old.sums.steps.value == 0, reward, old.offset).astype(old.offset.dtype)
 
 
 def _plus(sums: Sums, added: Sums) -> Sums:
@@ -124,52 +141,70 @@ def _plus(sums: Sums, added: Sums) -> Sums:
 
 
 def block_sums(
-    trace: PerPair, block: Transition, discount: ArrayLike, baseline: PerMessage | None = None
+    trace: PerPair, block: Transition, discount: ArrayLike, *, episodic: bool = False, passed: Array | None = None
 ) -> tuple[PerPair, Sums]:
     """The trace after a block, and what the block adds to the sums, for a discount that all messages share.
 
     One backward pass gives G_t = r_t + γ G_{t+1} and L_t = 1 + γ L_{t+1}. Step t adds them to its own pair, and the
-    trace carried in earns γ G_1 and γ L_1.
-
-    With a `baseline` V, each reward gets V(m') - V(m) added and each return V(m), so that returns still estimate Q.
-    Those terms telescope: r_t gets (1 - γ) V(m'), the pass starts from the last V(m'), and what the trace earns
-    loses the first V(m).
+    trace carried in earns γ G_1 and γ L_1. `passed` stands for the rewards in the returns of earlier steps.
     """
-    messages, actions, *learners = trace.shape
+    _, actions, *learners = trace.shape
     chex.assert_shape([block.message, block.action, block.reward], (None, *learners))
     gamma = jnp.broadcast_to(jnp.maximum(jnp.asarray(discount, trace.dtype), 1e-10), learners)  # It is inverted below.
-    rewards, zero = block.reward.astype(trace.dtype), jnp.zeros_like(gamma)
-    before = after = zero
-    if baseline is not None:
-        rewards += (1 - gamma) * pick(baseline, block.next_message)
-        before, after = pick(baseline, block.message[0]), pick(baseline, block.next_message[-1])
-
-    # A step's row is (γ^(steps left in the block), G, L, 1), so that one scatter of four-wide rows does all the sums.
-    # Within a step no two learners collide, so a GPU too adds in a fixed order.
+    own = block.reward.astype(trace.dtype)
+    passed, zero = own if passed is None else passed, jnp.zeros_like(gamma)
+    # The columns are γ^(steps left in the block), G, L and 1.
     decay = jnp.stack([gamma, gamma, gamma, zero], axis=-1)
-    is_return, constant = np.array([[0, 1, 0, 0], [0, 0, 1, 1]], np.float32)
+    is_return, constant = np.array([[0, 1, 0, 0], [0, 0, not episodic, 1]], np.float32)
 
-    def back(carry: tuple[Array, Array], step: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        (later, sums), (reward, index) = carry, step
-        row = decay * later + constant + is_return * reward[..., None]
-        return (row, sums.at[index].add(row, unique_indices=True, **UNCHECKED)), None
+    def back(later: Array, step: tuple) -> tuple[Array, Array]:
+        reward, onward, done = (part[..., None] for part in step)
+        tail = (jnp.where(done, 0, decay * later) if episodic else decay * later) + constant
+        return tail + is_return * onward, tail + is_return * reward
 
-    start = jnp.stack([1 / gamma, after, zero, zero], axis=-1), jnp.zeros((trace.size, 4), trace.dtype)
-    index = flat_index(block.message * actions + block.action, tuple(learners))
-    (first, sums), _ = jax.lax.scan(back, start, (rewards, index), reverse=True)
-    fresh, returns, weights, visits = (column.reshape(trace.shape) for column in jnp.unstack(sums, axis=-1))
-    carried = gamma * trace
-    returns += carried * (first[..., 1] - before)
-    added = Sums(
-        returns, weights + carried * first[..., 2], visits, block.reward.sum(axis=0), jnp.float32(len(rewards))
-    )
-    return fresh + carried * first[..., 0], added
+    steps = (own, passed, jnp.broadcast_to(block.done if episodic else False, own.shape))
+    last = jnp.stack([1 / gamma, zero, zero, zero], axis=-1)
+    first, columns = summed_backward(back, last, steps, block.message * actions + block.action, trace.shape)
+    (fresh, returns, weights, visits), carried = columns, gamma * trace
+    returns, weights = returns + carried * first[..., 1], weights + carried * first[..., 2]
+    return fresh + carried * first[..., 0], Sums(returns, weights, visits, passed.sum(axis=0), jnp.float32(len(own)))
 
 
-def accumulate_block(old: Estimate, block: Transition, discount: ArrayLike | None = None) -> Estimate:
+def accumulate_block(
+    old: Estimate, block: Transition, discount: ArrayLike | None = None, objective: Choice = None
+) -> Estimate:
     """Fold in a block of steps. Without `discount`, γ = 1 - t^(-1/4) for the t steps seen by the block's end."""
-    steps = old.sums.steps.plus(len(block.reward))
-    offset = jnp.where(old.sums.steps.value == 0, block.reward[0], old.offset).astype(old.offset.dtype)
-    block = block._replace(reward=block.reward - offset)
-    trace, added = block_sums(old.trace, block, schedules.discount(steps.value) if discount is None else discount)
+    block, episodic = block.checked(*old.trace.shape[:2]), is_episodic(objective)
+    offset = _offset(old, block.reward[0], episodic)
+    if discount is None:
+        discount = schedules.discount(old.sums.steps.plus(len(block.reward)).value)
+    trace, added = block_sums(old.trace, block._replace(reward=block.reward - offset), discount, episodic=episodic)
     return Estimate(trace, _plus(old.sums, added), offset)
+
+
+def step_advantages(
+    block: Transition,
+    discount: ArrayLike,
+    values: Array | None = None,
+    *,
+    mean_reward: ArrayLike = 0.0,
+    next_values: Array | None = None,
+    objective: Choice = None,
+) -> Float[Array, "steps *learners"]:
+    """The estimator without a table: each step's G_t - V(m_t), where G_t = (r_t - R) + γ G_{t+1}.
+
+    Summed over the steps of a pair these are S - R D - K V(m), so Σ_t advantage_t ∇ log π(a_t | m_t) is the gradient
+    of Theorem 1 for any differentiable policy. `values` are V(m_t). With `next_values`, V(m_{t+1}), V stands in for
+    the tail that γ and the block's end cut off. Under an episodic `objective`, returns stop where an episode does.
+    """
+    rewards = jnp.asarray(block.reward, float) - mean_reward
+    goes_on = ~jnp.broadcast_to(jnp.asarray(block.done, bool) if is_episodic(objective) else False, rewards.shape)
+    ahead = jnp.zeros_like(rewards) if next_values is None else next_values.astype(rewards.dtype)
+
+    def back(later: Array, step: tuple) -> tuple[Array, Array]:
+        reward, value, continues = step
+        found = (reward + jnp.where(continues, value + discount * (later - value), 0)).astype(later.dtype)
+        return found, found
+
+    returns = jax.lax.scan(back, ahead[-1], (rewards, ahead, goes_on), reverse=True)[1]
+    return returns if values is None else returns - values

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +13,47 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Key
 
 from jaxpomdp.checks.arguments import checked_policy, suggestion
+from jaxpomdp.numerics.indexing import NO_INDEX, in_range
 from jaxpomdp.storage import archive
 from jaxpomdp.storage.files import PathLike, atomic_write
 
 
+class Memory(NamedTuple):
+    """Message m * size + k shows m beside memory state k. Action a * size + k takes a and writes k."""
+
+    size: int
+    messages: tuple[str, ...]  # The names of m,
+    actions: tuple[str, ...]  # and of a.
+
+
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False)
 class Policy:
-    """π(a | m). It converts to an array, so the functions of `jaxpomdp.exact` take it, on any model of its shape."""
+    """π(a | m). It converts to an array, and is a pytree whose leaf is the table."""
 
-    table: Float[np.ndarray, "messages actions"]
+    table: Float[np.ndarray, "*policies messages actions"]
     messages: tuple[str, ...]
     actions: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        if checked_policy(self.table, len(self.messages), len(self.actions)).ndim != 2:
-            raise ValueError(f"A Policy holds one table, not an array of shape {np.shape(self.table)}.")
-        object.__setattr__(self, "table", np.array(self.table, np.float64))
+        shape = (len(self.messages), len(self.actions))
+        if not isinstance(self.table, jax.core.Tracer):
+            checked_policy(self.table, *shape)
+            object.__setattr__(self, "table", np.array(self.table, np.float64))
+        elif self.table.shape[-2:] != shape:
+            raise ValueError(f"The policy has shape {self.table.shape}, but its names need {shape}.")
+        object.__setattr__(self, "messages", tuple(self.messages))
+        object.__setattr__(self, "actions", tuple(self.actions))
+
+    def tree_flatten(self) -> tuple[tuple, tuple]:
+        return (self.table,), (self.messages, self.actions)
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple, leaves: tuple) -> "Policy":
+        """Without the checks: JAX puts all kinds of things in a leaf's place, and a gradient is no distribution."""
+        policy = object.__new__(cls)
+        vars(policy).update(table=leaves[0], messages=names[0], actions=names[1])
+        return policy
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.table, dtype)
@@ -38,20 +64,52 @@ class Policy:
             if message not in self.messages:
                 raise ValueError(f"There is no message {message!r}. {suggestion(message, self.messages)}")
             message = self.messages.index(message)
-        index = jnp.asarray(message)
-        if not isinstance(index, jax.core.Tracer) and ((index < 0) | (index >= len(self.messages))).any():
+        traced = isinstance(message, jax.core.Tracer)
+        index, valid = in_range(message if traced else np.asarray(message), len(self.messages))
+        if not traced and not valid.all():
             raise ValueError(f"Messages count from 0 to {len(self.messages) - 1}, so {message} is out of range.")
-        return jnp.asarray(self.table).at[index].get(mode="fill", wrap_negative_indices=False)
+        return jnp.where(valid[..., None], jnp.asarray(self.table)[..., index, :], jnp.nan)
 
     def __call__(self, key: Key[Array, ""], message: ArrayLike | str) -> Array:
-        """Draw an action's index for each message. It works under `jit` and `vmap`."""
-        return jax.random.categorical(key, jnp.log(self.probabilities(message)))
+        """Draw an action's index for each message. Under `jit` or `vmap`, a message out of range gives -2³¹."""
+        rows = self.probabilities(message)
+        return jnp.where(jnp.isnan(rows[..., 0]), NO_INDEX, jax.random.categorical(key, jnp.log(rows)))
 
     def save(self, path: PathLike) -> None:
         """Write the policy as JSON."""
-        fields = {"messages": self.messages, "actions": self.actions, "policy": self.table.tolist()}
+        if np.ndim(self.table) != 2:
+            raise ValueError(f"A policy file holds one table, not an array of shape {np.shape(self.table)}.")
+        fields = {"messages": self.messages, "actions": self.actions, "policy": np.asarray(self.table).tolist()}
         with atomic_write(path) as file:
             file.write(json.dumps(archive.stamp("policy") | fields, indent=1).encode())
+
+
+def matched(policy: Any, messages: Sequence[str], actions: Sequence[str]) -> Any:
+    """A `Policy`'s table with its rows and columns in the order of these names. Anything else is left as it is."""
+    if not isinstance(policy, Policy):
+        return policy
+    rows, columns = order("messages", policy.messages, messages), order("actions", policy.actions, actions)
+    return policy.table[..., rows, :][..., columns]
+
+
+def order(what: str, stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """Where each wanted name stands among a policy's. Names go by position only if none is like any other."""
+    position = {name: index for index, name in enumerate(stored)}
+    if len(position) < len(stored):
+        raise ValueError(f"The policy has the same name for two of its {what}.")
+    if position.keys() == set(wanted):
+        return np.array([position[name] for name in wanted])
+    if {name.casefold() for name in stored}.isdisjoint(name.casefold() for name in wanted):
+        return np.arange(len(stored))
+    faults = [
+        f"the {owner} has {', '.join(map(repr, only[:3]))}{', ...' * (len(only) > 3)}, which the {other} lacks"
+        for owner, other, own, others in (
+            ("policy", "model", stored, set(wanted)),
+            ("model", "policy", wanted, position),
+        )
+        if (only := [name for name in own if name not in others])
+    ]
+    raise ValueError(f"The {what} match only in part: {'; '.join(faults)}. Make the names agree.")
 
 
 def read_policy_file(path: PathLike) -> dict[str, Any]:

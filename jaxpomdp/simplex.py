@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +10,21 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxpomdp.numerics.indexing import MAX_UNROLLED, Bits, Index, PerPair, largest, pick, sum_along
+from jaxpomdp.numerics.xla import for_gpu
 
 
-@functools.partial(jax.jit, static_argnames="axis")
 def project(points: Array, floor: ArrayLike = 0.0, axis: int = -1, weights: Array | None = None) -> Array:
     """The nearest p, along `axis`, with Σ p = 1 and every p ≥ floor. A floor above 1 / size counts as 1 / size.
 
     Distance is Euclidean, or with positive `weights` w it is Σ (p - x)² / w. With y = x - floor, the answer is
     floor + max(y - τ w, 0), where τ is the largest (Σ_S y - mass) / Σ_S w over non-empty sets S of entries, and
-    mass = 1 - size · floor. No sort is needed: the best S is all entries whose y / w reaches some value.
+    mass = 1 - size · floor. The best S is all entries whose y / w reaches some value.
     """
+    return _project(points, floor, axis, weights, for_gpu())
+
+
+@functools.partial(jax.jit, static_argnames=("axis", "sorts"))
+def _project(points: Array, floor: ArrayLike, axis: int, weights: Array | None, sorts: bool) -> Array:
     size = points.shape[axis]
     floor = jnp.minimum(floor, 1 / size)
     mass = jnp.maximum(1 - size * floor, 0)
@@ -35,6 +41,13 @@ def project(points: Array, floor: ArrayLike = 0.0, axis: int = -1, weights: Arra
 
     if size <= MAX_UNROLLED:
         level = functools.reduce(jnp.maximum, map(level_from, jnp.split(ranks, size, axis)))
+    elif sorts:  # A GPU would wait for the host at each turn of the loop below.
+        order = jnp.argsort(-ranks, axis)
+        sums, sizes = (
+            jnp.cumsum(jnp.take_along_axis(own, order, axis), axis)
+            for own in (points, jnp.broadcast_to(weights, points.shape))
+        )
+        level = largest((sums - mass) / sizes, axis)
     else:  # Michelot's iteration: dropping the entries below the level can only raise it.
         top = largest(ranks, axis)
         first = level_from(top)
@@ -46,11 +59,21 @@ def project(points: Array, floor: ArrayLike = 0.0, axis: int = -1, weights: Arra
     return floor + jnp.maximum(points - level * weights, 0)
 
 
+def project_offered(points: Array, floor: ArrayLike, axis: int, weights: Array, offered: Any) -> Array:
+    """`project`, onto the face of the simplex where only `offered` entries are above 0. It may be plain True."""
+    if offered is True:
+        return project(points, floor, axis, weights)
+    # Each offered entry's floor is set aside, and the rest is projected. The others lie so low that they get nothing.
+    mass = 1 - sum_along(floor * offered, axis)
+    above = jnp.where(offered, (points - floor) / mass, -1e18)
+    return jnp.where(offered, floor + mass * project(above, 0.0, axis, jnp.where(offered, weights, 1)), 0)
+
+
 def uniform(bits: Bits) -> Float[Array, "*learners"]:
     return (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
 
 
-def _edges(rows: Array, axis: int) -> Array:
+def edges_of(rows: Array, axis: int) -> Array:
     """Where each action's share of [0, 1) ends. The last is past 1, so that rounding cannot pick a final 0."""
     if rows.shape[axis] > MAX_UNROLLED:
         edges = jnp.moveaxis(
@@ -69,13 +92,13 @@ def _add(so_far: Array, entry: Array) -> tuple[Array, Array]:
 
 def draw(row: Float[Array, "actions *learners"], bits: Bits) -> Index:
     """The action that uniform `bits` select from one distribution per learner."""
-    return sum_along((uniform(bits) >= _edges(row, 0)).astype(jnp.int32), 0)[0].astype(jnp.int32)
+    return sum_along((uniform(bits) >= edges_of(row, 0)).astype(jnp.int32), 0)[0].astype(jnp.int32)
 
 
 def sampler(policy: PerPair) -> Callable[[Bits, Index], Index]:
     """`draw` for many draws from one policy. With many actions it is a binary search of the cumulative row."""
     messages, actions, *learners = policy.shape
-    edges = _edges(policy, 1)
+    edges = edges_of(policy, 1)
 
     def search(bits: Bits, message: Index) -> Index:
         action, left, flat = jnp.zeros_like(message), actions, edges.reshape(-1, *learners)

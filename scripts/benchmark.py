@@ -33,20 +33,13 @@ import jaxpomdp
 from jaxpomdp import Model, Transition, exact
 from jaxpomdp.learners import Default, Online
 from jaxpomdp.protocols import BlockLearner
-from jaxpomdp.report import Table
-from jaxpomdp.sweeps.layout import cores
-from jaxpomdp.sweeps.options import Options
-from jaxpomdp.sweeps.plan import Plan
-from jaxpomdp.sweeps.run import run
-from jaxpomdp.sweeps.scoring import NoScorer
-from jaxpomdp.sweeps.task import prepare
+from jaxpomdp.sweeps.machine import cores
 from scripts.rivals import plain
+from scripts.timing import Race, Row, show, speeds, steps_for, swept, timed, unscored
 
 # The last two have the sizes of hallway and of tag_avoid.
 MODELS = ["tiger", "4x3", "random:states=60,actions=5,messages=21", "random:states=870,actions=5,messages=30"]
 STEP_SIZE = 1e-3
-Row = dict[str, Any]
-Race = Callable[[int, int], tuple[np.ndarray, float]]  # From learners and steps, to policies and steps a second.
 
 
 @jax.tree_util.register_dataclass
@@ -54,7 +47,7 @@ Race = Callable[[int, int], tuple[np.ndarray, float]]  # From learners and steps
 class Sampler(BlockLearner):
     """Learns nothing, so its speed is the ceiling."""
 
-    fusable = True
+    fusable = trusted = True
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         return 250
@@ -69,25 +62,9 @@ class Sampler(BlockLearner):
         return state
 
 
-task = functools.cache(lambda model: prepare(model, restart=False))
-
-
-def swept(model: Model, learner: Any, learners: int, steps: int) -> jaxpomdp.Result:
-    return run(Plan(task(model), learner, Options(seeds=learners, steps=steps, test_steps=0)), NoScorer(), None)
-
-
 @functools.cache
 def contenders(model: Model) -> dict[str, Race]:
     dense = plain.dense(model)
-
-    def ours(learner: Any, learners: int, steps: int) -> tuple[np.ndarray, float]:
-        result = swept(model, learner, learners, steps)
-        return result.policy, result.steps_per_second
-
-    def timed(function: Callable[[int, int], Any], learners: int, steps: int) -> tuple[np.ndarray, float]:
-        started = time.perf_counter()
-        policies = np.asarray(function(learners, steps))
-        return policies, learners * steps / (time.perf_counter() - started)
 
     @functools.cache
     def plain_program(learners: int, steps: int) -> Callable[[], jax.Array]:
@@ -99,16 +76,18 @@ def contenders(model: Model) -> dict[str, Race]:
         return timed(lambda *_: program(), learners, steps)
 
     races: dict[str, Race] = {
-        "default": functools.partial(ours, Default()),
-        "online": functools.partial(ours, Online(step_size=STEP_SIZE)),
-        "sampler": functools.partial(ours, Sampler()),
+        "default": swept(model, Default()),
+        "online": swept(model, Online(step_size=STEP_SIZE)),
+        "sampler": swept(model, Sampler()),
         "plain": plain_race,
     }
+    if jax.default_backend() != "cpu":
+        races["default, fused"] = swept(model, Default(), layout="fused")
     if importlib.util.find_spec("numba"):
         from scripts.rivals import compiled
 
         tables, block = compiled.tables(model), Default().block_size(model.num_messages, model.num_actions)
-        races["numba default"] = functools.partial(timed, lambda *size: compiled.default_learner(tables, *size, block))
+        races["numba steps"] = functools.partial(timed, lambda *size: compiled.default_steps(tables, *size, block))
         races["numba online"] = functools.partial(timed, lambda *size: compiled.online(tables, *size, STEP_SIZE))
     return races
 
@@ -129,22 +108,6 @@ def with_peak_memory(function: Callable[[], Any]) -> tuple[Any, float]:
         over.set()
 
 
-def steps_for(race: Race, name: str, learners: int, seconds: float) -> int:
-    """Steps that take about `seconds`, in whole blocks. A very short run is mostly overhead, so it is no guide."""
-    steps = unit = 250 if name in ("default", "sampler", "numba default") else 5
-    race(learners, unit)  # This compiles.
-    while (took := learners * steps / race(learners, steps)[1]) < seconds / 8 and name != "plain":
-        steps *= 4
-    return unit * max(1, int(steps / unit * seconds / took))
-
-
-def speeds(races: dict[str, Race], learners: int, seconds: float, rounds: int) -> Row:
-    """Contenders take turns, so that a slow spell of the machine falls on all of them."""
-    steps = {name: steps_for(race, name, learners, seconds) for name, race in races.items()}
-    measured = [[race(learners, steps[name])[1] for name, race in races.items()] for _ in range(rounds)]
-    return dict(zip(races, np.median(measured, axis=0) / 1e6, strict=True))
-
-
 def learning(model: Model, races: dict[str, Race], learners: int, seconds: float) -> list[Row]:
     """Double the steps until the median score is 0.95, or time is up. Rivals are tested against what they mirror."""
     solution = exact.solve(model)
@@ -155,7 +118,7 @@ def learning(model: Model, races: dict[str, Race], learners: int, seconds: float
         return (exact.average_reward(model, policies) - uniform) / (best - uniform), learners * steps / speed
 
     rows = []
-    for name in (name for name in races if name != "sampler"):
+    for name in (name for name in races if name not in ("sampler", "numba steps")):
         steps, (score, took) = 1000, scores(name, 1000)
         while np.median(score) < 0.95 and 2 * took < seconds:
             steps, (score, took) = 2 * steps, scores(name, 2 * steps)
@@ -175,19 +138,23 @@ def learning(model: Model, races: dict[str, Race], learners: int, seconds: float
 
 
 def start_up(rounds: int) -> list[Row]:
-    """Whole commands. The first `train` has an empty compilation cache."""
+    """Whole commands, with a new folder for JAX's compilation cache in each round."""
     lines = {
         "import jax (s)": ("-c", "import jax"),
         "--help (s)": ("-m", "jaxpomdp", "--help"),
         "first small train (s)": (small := ("-m", "jaxpomdp", "train", "4x3", "--seeds", "64", "--steps", "1e4")),
-        "second (s)": small,
+        "second, from the cache (s)": small,
     }
     measured = np.zeros((rounds, len(lines)))
     for row in measured:
         with tempfile.TemporaryDirectory() as cache:
             for column, line in enumerate(lines.values()):
                 # On a GPU this process already holds most of the memory.
-                variables = os.environ | {"XDG_CACHE_HOME": cache, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+                variables = os.environ | {
+                    "JAX_COMPILATION_CACHE_DIR": cache,
+                    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+                }
+                variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
                 started = time.perf_counter()
                 subprocess.run([sys.executable, *line], env=variables, capture_output=True, check=True)
                 row[column] = time.perf_counter() - started
@@ -204,7 +171,7 @@ def core_scaling(model: Model, seconds: float, rounds: int) -> list[Row]:
                 os.sched_setaffinity(thread.id, allowed)
         return race(4096, steps)[1]
 
-    races = {name: race for name, race in contenders(model).items() if name.endswith("default")}
+    races = {name: race for name, race in contenders(model).items() if name in ("default", "numba steps")}
     steps = steps_for(races["default"], "default", 4096, seconds)
     ratios = [
         [1 / pinned(race, steps, {min(everywhere)}) * pinned(race, steps, everywhere) for race in races.values()]
@@ -213,22 +180,17 @@ def core_scaling(model: Model, seconds: float, rounds: int) -> list[Row]:
     return [{"model": model.name} | dict(zip(races, np.median(ratios, axis=0), strict=True))]
 
 
-def show(title: str, rows: list[Row]) -> None:
-    header = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [[row.get(name, "") for name in header] for row in rows]
-    table = Table(header, [[f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row] for row in cells])
-    print(f"\n{title}\n\n{table.markdown()}", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--json", default="runs/benchmark.json", type=Path)
+    parser.add_argument("--seconds", type=float, default=2.0, help="for each timed run")
+    parser.add_argument("--learners", type=int, help="in the race; 4,096 on the CPU, and 262,144 on a GPU")
     parser.add_argument("--quick", action="store_true", help="only the race, and a short one")
     options = parser.parse_args()
     warnings.simplefilter("ignore", jaxpomdp.SweepWarning)
     models = [jaxpomdp.with_restarts(jaxpomdp.load(source)) for source in options.models]
-    on_cpu, (seconds, rounds) = jax.default_backend() == "cpu", (1.0, 1) if options.quick else (2.0, 3)
+    on_cpu, (seconds, rounds) = jax.default_backend() == "cpu", (options.seconds, 1 if options.quick else 3)
     machine = {
         "device": jax.devices()[0].device_kind,
         "processor": platform.machine(),
@@ -250,7 +212,7 @@ def main() -> None:
         for model in models:
             for name in "default", "online":
                 race = contenders(model)[name]
-                compiling = swept(model, jaxpomdp.learners.named(name), 1, 0).info["compile_seconds"]
+                compiling = unscored(model, jaxpomdp.learners.named(name), 1, 0).info["compile_seconds"]
                 steps = steps_for(race, name, 1024, seconds / 2)
                 row: Row = {"model": model.name, "learner": name, "compile (s)": compiling}
                 for learners in (1, 128, 1024, 4096, 65_536, *(() if on_cpu else (2**20,))):
@@ -266,13 +228,16 @@ def main() -> None:
             )
         section("The default by length of run, 256 learners", lengths)
 
-    race_rows = []
+    if not on_cpu:
+        rows = [{"model": own.name} | speeds(contenders(own), 1024, seconds, rounds) for own in models]
+        section("Million learner-steps a second, 1,024 learners", rows)
+    race_rows, racing = [], options.learners or (4096 if on_cpu else 2**18)
     for model in models:
-        found = speeds(contenders(model), 4096 if on_cpu else 2**18, seconds, rounds)
-        pairs = [("default", "plain"), ("default", "numba default"), ("online", "plain"), ("online", "numba online")]
+        found = speeds(contenders(model), racing, seconds, rounds)
+        pairs = [("online", "plain"), ("default", "plain"), ("default", "numba steps"), ("online", "numba online")]
         ratios = {f"{ours} / {other}": found[ours] / found[other] for ours, other in pairs if other in found}
         race_rows.append({"model": model.name} | found | ratios)
-    section(f"Million learner-steps a second, {4096 if on_cpu else 2**18:,} learners", race_rows)
+    section(f"Million learner-steps a second, {racing:,} learners", race_rows)
     if not options.quick and on_cpu and hasattr(os, "sched_setaffinity"):
         section(
             f"Speed on {cores()} cores over speed on 1", core_scaling(models[min(1, len(models) - 1)], seconds / 2, 7)

@@ -3,6 +3,7 @@
 python -m scripts.scale
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -28,10 +29,13 @@ def command(*arguments: object) -> tuple[float, float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this, for a quick look")
+    shrink = parser.parse_args().shrink
     rows = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for states in 200, 2000, 20_000:
+        for states in (max(size // shrink, 12) for size in (200, 2000, 20_000)):
             path = folder / f"{states}.pomdp"
             jaxpomdp.save(jaxpomdp.random_model(states, 4, 20), path)
             started = time.perf_counter()
@@ -39,14 +43,19 @@ def main() -> None:
             job = f"load() of {states:,} states ({path.stat().st_size / 1e6:.2g} MB)"
             rows.append([job, f"{time.perf_counter() - started:.3g}", ""])
         rng = np.random.default_rng(0)
-        lines = "".join(f"room{rng.integers(20)},move{rng.integers(4)},{rng.normal():.4f}\n" for _ in range(10**5))
+        seeds, steps, logged = 10**6 // shrink, 10**6 // shrink, 10**7 // shrink
         with (folder / "log.csv").open("w") as log:
-            log.writelines(["message,action,reward\n", *[lines] * 100])
+            log.write("message,action,reward\n")
+            for size in np.diff([*range(0, logged, 10**5), logged]):
+                columns = zip(
+                    rng.integers(20, size=size), rng.integers(4, size=size), rng.normal(size=size), strict=True
+                )
+                log.writelines("room{},move{},{:.4f}\n".format(*row) for row in columns)
         jobs = {
-            "evaluate, 20,000 states": ("evaluate", path),
-            "train, 20,000 states, 1,024 learners, 10⁶ steps": ("train", path),
-            "train 4x3, a million learners, 1,000 steps": ("train", "4x3", "--seeds", "1e6", "--steps", 1000),
-            "estimate, ten million rows": ("estimate", folder / "log.csv"),
+            f"evaluate, {states:,} states": ("evaluate", path),
+            f"train, {states:,} states, 1,024 learners, {steps:,} steps": ("train", path, "--steps", steps),
+            f"train 4x3, {seeds:,} learners, 1,000 steps": ("train", "4x3", "--seeds", seeds, "--steps", 1000),
+            f"estimate, {logged:,} rows": ("estimate", folder / "log.csv"),
         }
         for job, arguments in jobs.items():
             seconds, megabytes = command(*arguments)

@@ -40,6 +40,8 @@ def check(end: str, dry_run: bool) -> None:
         for line in (
             [*uv, "venv", "--python", interpreter, folder],
             [*uv, "pip", "install", "--python", python, "--resolution", RESOLUTIONS[end], "-e", ".[test]"],
+            # An extra may hold JAX back, as gymnax does. Users without it get the newest.
+            *[[*uv, "pip", "install", "--python", python, "--upgrade", "-e", "."]] * (end == "highest"),
             [python, "-c", versions],
             [python, "-m", "pytest", "-q", "-n", "2", "-m", "quick"],
         ):

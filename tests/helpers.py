@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxpomdp
 from jaxpomdp.models.catalog import BUILT_IN
@@ -71,13 +72,19 @@ def dense(model):
     )
 
 
+def first_messages(O, start):  # noqa: E741
+    """O of the actions with the least mutual information between first state and message."""
+    told = np.array([stats.entropy(start @ rows) - start @ stats.entropy(rows, axis=1) for rows in O])
+    return O[told <= told.min() + 1e-12].mean(axis=0)
+
+
 def pair_chain(arrays, policy):
     """The chain on (state, message): its matrix, mean rewards and start."""
     T, O, R, start = arrays  # noqa: E741
     size = O.shape[1] * O.shape[2]
     matrix = np.einsum("ma,ast,atn->smtn", policy, T, O).reshape(size, size)
     reward = np.einsum("ma,ast,atn,astn->sm", policy, T, O, R).ravel()
-    return matrix, reward, (start[:, None] * O.mean(axis=0)).ravel()
+    return matrix, reward, (start[:, None] * first_messages(O, start)).ravel()
 
 
 def cesaro(matrix):
@@ -98,7 +105,7 @@ def assert_mean(samples, expected, *, resolution, sigmas=4.5):
 
 
 def assert_same_result(first, second):
-    for name in ("policy", "curve", "earned", "advantage", "advantage_error", "done", "steps"):
+    for name in ("policy", "curve", "earned", "advantage", "advantage_error", "done", "steps", "length_curve"):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
 
 

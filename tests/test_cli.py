@@ -7,7 +7,7 @@ import pytest
 
 import jaxpomdp
 from jaxpomdp import exact
-from jaxpomdp.cli import common, main
+from jaxpomdp.cli import main
 from tests.helpers import ENVIRONMENT, command, command_json
 
 
@@ -16,7 +16,6 @@ def run(capsys, monkeypatch, tmp_path):
     """The command in this process, which is much quicker. Gives its exit code, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(main, "handle_signals", lambda: None)
-    monkeypatch.setattr(common, "cache_compilations", lambda: None)
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["jaxpomdp", *line.split()])

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,9 @@ from hypothesis import strategies as st
 
 import jaxpomdp
 from jaxpomdp import Model, Transition, estimators, exact, schedules, simplex
+from jaxpomdp.learners import returns
+from jaxpomdp.learners.returns import Rule
+from jaxpomdp.numerics import xla
 from jaxpomdp.numerics.sums import CompensatedSum, Sums
 from tests.helpers import assert_mean, random_arrays, random_policy
 
@@ -86,14 +91,53 @@ def test_blocks_equal_single_steps(size, learners):
         np.testing.assert_allclose(estimate.trace, wanted.trace, atol=1e-5)
 
 
-def test_a_baseline_equals_adding_its_differences_to_the_rewards():
-    steps, baseline = trajectory(1), jnp.array([0.5, -2.0, 3.0])
-    steps = steps._replace(next_message=jnp.roll(steps.message, -1))
-    trace = jnp.arange(6.0).reshape(MESSAGES, ACTIONS)
-    shaped = steps._replace(reward=steps.reward + baseline[steps.next_message] - baseline[steps.message])
-    _, plain = estimators.block_sums(trace, shaped, 0.8)
-    _, found = estimators.block_sums(trace, steps, 0.8, baseline)
-    np.testing.assert_allclose(found.returns, plain.returns + plain.visits * baseline[:, None], atol=1e-4)
+@pytest.mark.parametrize("size", [1, 20])
+def test_returns_stop_where_an_episode_ends_and_lose_no_mean_reward(size):
+    steps = trajectory(1, offset=3)._replace(done=np.random.default_rng(1).random(STEPS) < 0.15)
+    rewards, ends = np.asarray(steps.reward, float), [*np.flatnonzero(steps.done) + 1, STEPS]
+    to_come = [
+        sum(0.9**k * r for k, r in enumerate(rewards[t : min(end for end in ends if end > t)])) for t in range(STEPS)
+    ]
+    wanted = np.tensordot(to_come, visits(steps), 1) / visits(steps).sum(axis=0)
+    fold = estimators.accumulate if size == 1 else estimators.accumulate_block
+    blocks = steps if size == 1 else jax.tree.map(lambda column: column.reshape(-1, size), steps)
+    estimate = jax.lax.scan(
+        lambda old, new: (fold(old, new, 0.9, "episode"), None), estimators.init(MESSAGES, ACTIONS), blocks
+    )[0]
+    np.testing.assert_allclose(estimate.action_value, wanted, rtol=1e-5)
+    np.testing.assert_allclose(estimators.step_advantages(steps, 0.9, objective="episode"), to_come, rtol=1e-5)
+
+
+@pytest.mark.parametrize("fault", [{"message": 3}, {"action": -1}, {"message": 0.5}, {"next_message": np.nan}])
+def test_an_index_out_of_range_turns_the_estimate_into_nan(fault):
+    step, start = Transition(1, 1, 1.0, 0), estimators.init(MESSAGES, ACTIONS)
+    assert np.isnan(estimators.accumulate(start, step._replace(**fault)).mean_reward)
+    assert estimators.accumulate(start, step._replace(message=True)).visits[1, 1] == 1
+
+
+@pytest.mark.parametrize("target", ["plain", "wide"])
+@pytest.mark.parametrize("episodic", [False, True])
+def test_the_defaults_pass_equals_a_literal_loop(episodic, target):
+    rng = np.random.default_rng(2)
+    steps = trajectory(2)._replace(next_message=rng.integers(MESSAGES, size=STEPS), done=rng.random(STEPS) < 0.1)
+    rule = Rule(np.array([0, 0.3, 0.6, 0.9, 0.99]), 0.2, rng.normal(size=MESSAGES), rng.random((MESSAGES, ACTIONS)))
+    tails, fresh = np.zeros((5, MESSAGES, ACTIONS)), np.zeros((MESSAGES, ACTIONS))
+    message, action, reward, after, done = map(np.asarray, steps[:5])
+    for t, (h, gamma) in itertools.product(range(STEPS), enumerate(rule.discounts)):
+        for k in range(t, STEPS):
+            if episodic and done[k]:
+                break
+            passed = 0 if k == STEPS - 1 else rule.passes[message[k + 1], action[k + 1]] * (reward[k + 1] - rule.centre)
+            value = rule.baseline[after[k]] * (1 if k == STEPS - 1 else 1 - gamma)
+            tails[h, message[t], action[t]] += gamma ** (k - t) * (value + gamma * passed)
+        else:
+            fresh[message[t], action[t]] += (h == 4) * gamma ** (STEPS - 1 - t)
+    with xla.tracing_for(target):
+        found = jax.jit(lambda *given: returns.block_sums(*given, episodic))(rule, steps)
+    np.testing.assert_allclose(found.tails, tails, atol=1e-4, rtol=1e-4)
+    np.testing.assert_allclose(found.fresh, fresh, atol=1e-5)
+    np.testing.assert_allclose(found.rewards, np.tensordot(reward - rule.centre, visits(steps), 1), atol=1e-4)
+    np.testing.assert_array_equal(found.visits, visits(steps).sum(axis=0))
 
 
 def evaluate(model, policy, learners, blocks, discount=None):

@@ -2,11 +2,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 import jaxpomdp
 from jaxpomdp import Model, exact
-from jaxpomdp.exact import chain, limits
-from tests.helpers import cesaro, pair_chain, random_arrays, random_policy
+from jaxpomdp.exact import chain, linear
+from jaxpomdp.models.model import checked_model
+from jaxpomdp.models.rows import numbered, table_reward
+from tests.helpers import cesaro, pair_chain, random_arrays, random_policy, shared
+
+METHODS = ["dense", "sparse", "iterative", "reduction"]
 
 seeds = st.integers(0, 10**6)
 
@@ -16,11 +21,11 @@ def solver(name):
     patch = pytest.MonkeyPatch()
     patch.setattr(chain, "MAX_DENSE", 10**6 if name == "dense" else 0)
     patch.setattr(chain, "MAX_FACTORISED", 0 if name == "iterative" else 10**6)
-    patch.setattr(limits, "MAX_CONDITION", -1 if name == "reduction" else limits.MAX_CONDITION)
+    patch.setattr(linear, "ACCURACY", -1 if name == "reduction" else linear.ACCURACY)
     return patch
 
 
-@pytest.mark.parametrize("method", ["dense", "sparse", "iterative", "reduction"])
+@pytest.mark.parametrize("method", METHODS)
 @given(seed=seeds, sparsity=st.sampled_from([0, 0.7, 0.95, 1]), deterministic=st.booleans())
 def test_values_equal_those_of_the_chain_on_pairs(method, seed, sparsity, deterministic):
     """Sparse models under deterministic policies are often periodic, and have several closed classes."""
@@ -167,3 +172,78 @@ def test_the_local_maximum_test_passes_at_the_corridors_best_only():
 def test_a_bad_policy_is_refused(policy, words):
     with pytest.raises(ValueError, match=words):
         exact.average_reward(jaxpomdp.load("tiger"), policy)
+
+
+def chain_model(moves, rewards):
+    size = len(rewards)
+    names = {"states": numbered(size), "actions": ("a",), "messages": ("o",), "name": "chain"}
+    start = np.arange(size) == 0
+    return checked_model(
+        **names, start=start, transitions=moves, emissions=np.ones((size, 1)), reward=table_reward(rewards[None])
+    )
+
+
+def well_connected(size, rng):
+    """A mean of permutations, so its stationary distribution is uniform."""
+    turns = [np.roll(np.arange(size), 1), *(rng.permutation(size) for _ in range(3))]
+    return sum(sparse.eye_array(size, format="csr")[turn] for turn in turns) / 4
+
+
+def hard_chain(family, size, chance):
+    """A chain whose first half pays 1, and that half's exact share of the time."""
+    rng, half = np.random.default_rng(0), size // 2
+    paid = 1.0 * (np.arange(size) < half)
+    if family == "wells":  # Each half is a walk towards its own end. Detailed balance gives the shares.
+        tilt = chance ** (1 / half)
+        up, down = (
+            np.r_[np.full(half, 0.4 * tilt), np.full(half - 1, 0.4)],
+            np.r_[np.full(half - 1, 0.4), np.full(half, 0.3 * tilt)],
+        )
+        moves, weights = sparse.diags_array([up, down], offsets=[1, -1]), np.r_[1, np.cumprod(up / down)]
+        return chain_model(moves + sparse.diags_array(1 - moves.sum(axis=1)), paid), weights @ paid / weights.sum()
+    first, second, same = well_connected(half, rng), well_connected(half, rng), sparse.eye_array(half)
+    if family == "halves":
+        blocks = [[(1 - chance) * first, chance * same], [3 * chance * same, (1 - 3 * chance) * second]]
+        return chain_model(sparse.block_array(blocks), paid), 0.75
+    leak = sparse.csr_array(np.tile([3 * chance, chance], (half, 1)))  # Into one of two states that are never left.
+    moves = sparse.block_array([[(1 - 4 * chance) * first, leak], [None, sparse.eye_array(2)]])
+    return chain_model(moves, np.r_[np.full(half, 0.1), 1, 0]), 0.75
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("family", ["halves", "wells", "leak"])
+@pytest.mark.parametrize("chance", [1e-4, 1e-9, 1e-15, 1e-40])
+def test_every_solver_meets_its_accuracy_on_chains_that_nearly_split(method, family, chance):
+    model, wanted = hard_chain(family, 60, chance)
+    patch = solver(method)
+    try:
+        assert exact.average_reward(model, [[1]]) == pytest.approx(wanted, rel=1e-8, abs=1e-8)
+        if family == "halves":  # A visit to the first half lasts 1 / chance steps, and gains 1 / 4 in each.
+            np.testing.assert_allclose(np.ptp(exact.values(model, [[1]]).state_value), 0.25 / chance, rtol=1e-7)
+    finally:
+        patch.undo()
+
+
+def test_large_chains_that_nearly_split_are_solved_or_refused(monkeypatch):
+    model, wanted = hard_chain("halves", 3000, 1e-14)
+    assert exact.average_reward(model, [[1]]) == pytest.approx(wanted, rel=1e-12)
+    monkeypatch.setattr("jaxpomdp.exact.reduction.MAX_ENTRIES", 20_000)
+    with pytest.raises(ValueError, match="too slowly to be solved accurately"):
+        exact.average_reward(model, [[1]])
+
+
+def test_the_shared_chain_that_nearly_splits():
+    assert exact.average_reward(jaxpomdp.load(shared("faults/halves.pomdp.gz")), [[1]]) == pytest.approx(
+        0.75, rel=1e-10
+    )
+
+
+def test_a_policy_meets_a_model_by_name():
+    tiger, table = jaxpomdp.load("tiger"), [[0, 0, 1], [0.2, 0, 0.8]]
+    policy = jaxpomdp.Policy(table, ("hear-right", "hear-left"), ("open-left", "open-right", "listen"))
+    in_order = [[0.8, 0.2, 0], [1, 0, 0]]
+    for function in exact.average_reward, exact.discounted_value, exact.gradient, exact.stationary_distribution:
+        np.testing.assert_array_equal(function(tiger, policy), function(tiger, in_order))
+    for actions in ("open-left", "open-right", "Listen"), ("OPEN-LEFT", "OPEN-RIGHT", "LISTEN"), ("listen", "a", "b"):
+        with pytest.raises(ValueError, match="actions match only in part.*" + actions[-1]):
+            exact.average_reward(tiger, jaxpomdp.Policy(table, policy.messages, actions))

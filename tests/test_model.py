@@ -47,8 +47,9 @@ def test_the_first_message_can_be_overridden():
     tiger = jaxpomdp.load("tiger")
     opens_the_other_door = [[0, 0, 1], [0, 1, 0]]
     assert exact.discounted_value(tiger.with_first_messages(np.eye(2)), opens_the_other_door, 0) == pytest.approx(10)
-    right = (0.85 + 0.5 + 0.5) / 3
-    assert exact.discounted_value(tiger, opens_the_other_door, 0) == pytest.approx(10 * right - 100 * (1 - right))
+    assert exact.discounted_value(tiger, opens_the_other_door, 0) == pytest.approx(-45)
+    right, mean = (0.85 + 0.5 + 0.5) / 3, jaxpomdp.with_first_message(tiger, "mean")
+    assert exact.discounted_value(mean, opens_the_other_door, 0) == pytest.approx(10 * right - 100 * (1 - right))
 
 
 @pytest.mark.parametrize("name", ["4x3", "tiger", "1d", "cheese", "loadunload", "tmaze"])

@@ -14,7 +14,7 @@ from jaxpomdp import Model, simplex
 from jaxpomdp.envs import alias, tabular
 from jaxpomdp.numerics import streams, xla
 from jaxpomdp.numerics.xla import CPU_OPTIONS
-from tests.helpers import random_arrays
+from tests.helpers import first_messages, random_arrays
 
 
 def test_our_threefry_is_jaxs():
@@ -29,7 +29,7 @@ def test_noise_keeps_every_bit_of_the_hash_also_where_it_looks_like_nan(hinted):
     key, step = jax.device_put(tuple(map(tuple, bits)), jax.devices("cpu")[0])
 
     def words(key, step):
-        with xla.hints(hinted):
+        with xla.tracing_for("tiles" if hinted else "plain"):
             noise = xla.one_kernel(lambda: streams.noise(key, step))
         return noise.act[0], noise.move[0]
 
@@ -80,7 +80,7 @@ def test_sampled_frequencies_and_rewards_match_the_model(two_tables, monkeypatch
     np.add.at(counts, cell, 1)
     np.add.at(firsts, (cell[1], np.asarray(step.message)), 1)
     assert_frequencies(counts, np.einsum("s,ast,atm->astm", start, T, O) / 3)
-    assert_frequencies(firsts, start[:, None] * O.mean(axis=0))
+    assert_frequencies(firsts, start[:, None] * first_messages(O, start))
     np.testing.assert_array_equal(step.action, action)
     np.testing.assert_array_equal(step.reward, R[cell].astype(np.float32))
 

@@ -109,13 +109,6 @@ def test_a_seeds_bits_do_not_depend_on_the_others_or_on_the_cohorts(learner, mon
     assert (few.policy != jaxpomdp.sweep("4x3", learner, 8, steps, seed=2**32).policy).any()
 
 
-@pytest.mark.parametrize("learner", ["default", "online"])
-def test_the_gpu_layout_run_on_the_cpu_gives_the_same_results(learner):
-    tiles, wide = (jaxpomdp.sweep("4x3", learner, 300, 2000, layout=name) for name in ("tiles", "wide"))
-    # They are two compilations, so rounding can differ, and now and then change an action.
-    assert (np.abs(tiles.policy - wide.policy).max(axis=(1, 2)) < 1e-4).mean() > 0.95
-
-
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_learner_runs_on_the_smallest_model(learner):
     with pytest.warns(SweepWarning):

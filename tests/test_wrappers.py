@@ -3,7 +3,7 @@ import pytest
 
 import jaxpomdp
 from jaxpomdp import Model, exact
-from tests.helpers import random_arrays, random_policy
+from tests.helpers import first_messages, random_arrays, random_policy
 
 STEPS, DISCOUNT = 25, 0.3  # What is left after so many steps is below 1e-12.
 
@@ -12,7 +12,7 @@ def enumerated_value(arrays, first, choose, remember):
     """The discounted value of a controller, by pushing a distribution over (state, what it holds) forward."""
     T, O, R, start = arrays  # noqa: E741
     held = {
-        (s, h): start[s] * O[:, s, m].mean() * p
+        (s, h): start[s] * first_messages(O, start)[s, m] * p
         for s in range(len(start))
         for m in range(O.shape[2])
         for h, p in first(m)
@@ -48,7 +48,7 @@ def test_memory_is_a_controller_that_starts_at_zero():
 
 
 def test_the_previous_action_is_shown():
-    wrapped = jaxpomdp.with_previous_action(MODEL.with_first_messages(ARRAYS[1].mean(axis=0)))
+    wrapped = jaxpomdp.with_previous_action(MODEL.with_first_messages(first_messages(ARRAYS[1], ARRAYS[3])))
     policy = random_policy(1, wrapped)
     wanted = enumerated_value(
         ARRAYS,
@@ -72,10 +72,10 @@ def test_the_last_messages_are_shown():
 
 
 def test_a_restart_pays_the_reward_of_the_outcome_drawn():
-    rewards = np.array([[[0, 1], [7, 100]]])
+    rewards = np.array([[[0, 1], [7, 0]]])
     model = jaxpomdp.with_restarts(Model.from_arrays([[[0, 1], [0, 1]]], np.ones((2, 1)), rewards, [1, 0]))
     assert exact.average_reward(model, [[1]]) == pytest.approx((1 + 7) / 2)
-    assert exact.return_per_episode(model, [[1]]) == pytest.approx(1 + 7)
+    assert exact.return_per_episode(model, [[1]]) == pytest.approx(1)  # It ends on entering that state.
 
 
 def test_a_time_limit_gives_the_return_of_so_many_steps():
@@ -110,3 +110,15 @@ def test_traps_and_ties_are_named_with_their_remedy():
     assert (
         exact.obstacle(Model.from_arrays(np.eye(3)[[[1, 2, 1]] * 2], None, [[5, 0, 1], [0, 0, 0]], [1, 0, 0])) is None
     )
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda model: jaxpomdp.with_memory(model, 2), lambda model: jaxpomdp.with_history(model, 2)]
+)
+@pytest.mark.parametrize("restart", [True, 4])
+def test_a_restart_clears_what_is_remembered_whichever_wrapper_came_first(wrap, restart):
+    maze = jaxpomdp.load("tmaze:1")
+    model = wrap(jaxpomdp.with_restarts(maze, restart))
+    assert model.hash == jaxpomdp.with_restarts(wrap(maze), restart).hash
+    after_an_end = model.transitions[np.flatnonzero(model.ends)].toarray()
+    np.testing.assert_array_equal(after_an_end, np.broadcast_to(model.start, after_an_end.shape))

@@ -2,10 +2,10 @@
 
 import difflib
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 # How far a distribution's sum may miss 1. The excess over 0.001 lets 0.333 three times through in floating point.
@@ -34,7 +34,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def checked_policy(
-    policy: ArrayLike, num_messages: int, num_actions: int
+    policy: ArrayLike, num_messages: int, num_actions: int, offered: np.ndarray | None = None
 ) -> Float[np.ndarray, "*policies messages actions"]:
     """Return the policies in float64 with rows renormalised, or say which row is no distribution."""
     wanted = f"{num_messages} rows (one per message) of {num_actions} probabilities (one per action)"
@@ -54,4 +54,23 @@ def checked_policy(
             f"Row {row} of {f'policy {which}' if which else 'the policy'} {fault}. "
             "Each row must be a distribution: no negative entry, and a sum of 1."
         )
+    if offered is not None and (unoffered := np.argwhere(table * ~offered)).size:
+        *_, row, action = unoffered[0]
+        raise ValueError(f"Row {row} of the policy gives weight to action {action}, which its message does not offer.")
     return table / sums[..., None]
+
+
+def checked_offers(
+    offered: ArrayLike | None, messages: Sequence, num_actions: int
+) -> Bool[np.ndarray, "messages actions"] | None:
+    """Which actions each message offers, or None if that is all of them."""
+    if offered is None:
+        return None
+    table = np.array(offered)
+    if table.shape != (len(messages), num_actions) or not np.isin(table, (0, 1)).all():
+        raise ValueError(
+            f"offered must be true or false for each of {len(messages)} messages and {num_actions} actions."
+        )
+    if not table.any(axis=1).all():
+        raise ValueError(f"The message {messages[int(table.any(axis=1).argmin())]!r} offers no action.")
+    return None if table.all() else table.astype(bool)

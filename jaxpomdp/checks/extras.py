@@ -13,7 +13,7 @@ def optional(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        package = module.partition(".")[0]
+        package = {"cuda.core": "cuda-core"}.get(module, module.partition(".")[0])
         raise MissingExtra(
             f"This needs {package}. Install it with: pip install {package}  "
             f'(or, in a clone of jaxpomdp: pip install ".[{extra}]")'

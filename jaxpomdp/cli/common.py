@@ -2,54 +2,44 @@
 
 import json
 import math
-import os
-import platform
-import warnings
-from pathlib import Path
 from typing import Any
 
 import click
-import jax
 import numpy as np
 
 from jaxpomdp.formats.loading import load
-from jaxpomdp.models.memory import MEMORY_MARK, with_history, with_memory, with_previous_action
+from jaxpomdp.models import memory as wrappers
+from jaxpomdp.models.first_message import with_first_message
 from jaxpomdp.models.model import Model
 from jaxpomdp.models.restarts import Restart
-from jaxpomdp.policy import Policy
+from jaxpomdp.objectives import Objective
+from jaxpomdp.report.controller import Controller
 from jaxpomdp.report.tables import Table
-from jaxpomdp.storage.files import slug
 
 MAX_ROWS = 50
+MODEL_FLAGS = ("memory", "previous_action", "history", "property", "constants")
 
 
-def wrapped(source: str, memory: int | None, previous_action: bool | None, history: int | None) -> Model:
-    model = load(source)
-    model = with_previous_action(model) if previous_action else model
-    return with_memory(with_history(model, 1 if history is None else history), 1 if memory is None else memory)
+def model_of(
+    source: str,
+    memory: int | None = None,
+    previous_action: bool | None = None,
+    history: int | None = None,
+    first_message: str | None = None,
+    **reading: str | None,
+) -> Model:
+    """The model that a command's argument and its flags describe."""
+    model = with_first_message(load(source, **reading), first_message)
+    model = wrappers.with_previous_action(model) if previous_action else model
+    return wrappers.with_memory(
+        wrappers.with_history(model, 1 if history is None else history), 1 if memory is None else memory
+    )
 
 
 def restart_choice(restart: int | None, no_restart: bool) -> Restart:
     if restart and no_restart:
         raise ValueError("--restart and --no-restart contradict each other.")
     return restart or not no_restart
-
-
-def cache_compilations() -> None:
-    """Keep compiled programs in the user's cache folder, one for each machine, unless JAX has been given a folder."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        jax.config.update("jax_compilation_cache_dir", str(root / "jaxpomdp" / slug(platform.node())))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    # A cache that cannot be used costs a second, and JAX goes on without it.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-
-
-def check_writable(*paths: str | None) -> None:
-    """Refuse before the work, not after it."""
-    for path in filter(None, paths):
-        if not Path(path).parent.is_dir():
-            raise ValueError(f"{path} cannot be written: there is no folder {Path(path).parent}.")
 
 
 def _plain(value: Any) -> Any:
@@ -77,18 +67,24 @@ def print_table(table: Table) -> None:
         click.echo(f"... and {len(table.rows) - MAX_ROWS:,} more rows, which --json gives.")
 
 
-def print_policy(policy: Policy, memory: int) -> None:
-    if memory == 1:
-        rows = [[name, *(f"{p:.3f}" for p in row)] for name, row in zip(policy.messages, policy.table, strict=True)]
-        print_table(Table(["message", *policy.actions], rows))
-        return
-    messages, actions = (
-        [name.rpartition(MEMORY_MARK)[0] for name in names] for names in (policy.messages, policy.actions)
-    )
-    rows = []
-    for message in sorted(range(len(messages)), key=lambda message: message % memory):
-        row = policy.table[message]
-        likely = [action for action in np.argsort(-row, kind="stable") if row[action] >= min(0.005, row.max())]
-        choices = ", ".join(f"{actions[a]} -> {a % memory} ({row[a]:.2f})" for a in likely)
-        rows.append([str(message % memory), messages[message], choices])
-    print_table(Table(["memory", "message", "action -> next memory (probability)"], rows))
+def print_policy(controller: Controller) -> None:
+    print_table(controller.table())
+    if hidden := len(controller.share) - len(controller.reached):
+        click.echo(f"It hardly or never reaches {hidden:,} more row{'s' * (hidden > 1)}, which --json gives.")
+
+
+def objective_fields(objective: Objective, first_message: str | None) -> dict[str, Any]:
+    discount = objective.discount if objective == "discounted" else None
+    return {"objective": objective.name, "discount": discount, "first_message": first_message}
+
+
+def objective_facts(objective: Objective, first_message: str | None) -> list[tuple[str, str]]:
+    return [
+        ("objective", f"{objective.name}: {objective.label}"),
+        *[("first message", first_message or "")] * bool(first_message),
+    ]
+
+
+def shown(objective: Objective, value: float, form: str = ".6g") -> str:
+    """A value in the objective's own terms."""
+    return format(objective.sign * value + 0.0, form)

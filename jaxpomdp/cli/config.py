@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxpomdp.checks.arguments import suggestion
-from jaxpomdp.learners.by_name import name_of, named, setting_names
+from jaxpomdp.learners.by_name import defaults_of, name_of, named
 from jaxpomdp.protocols import Learner
 from jaxpomdp.sweeps import options
 
@@ -15,6 +15,8 @@ DEFAULTS: dict[str, Any] = {
     "memory": None,
     "history": None,
     "previous_action": False,
+    "property": None,
+    "constants": None,
 }
 # Where a run is kept and how it is shown are for the command line alone.
 KEYS = [*DEFAULTS, *(name for name in options.NAMES if name not in ("out", "progress", "checkpoint_seconds"))]
@@ -32,7 +34,7 @@ def _keyed(table: dict[str, Any], path: str) -> dict[str, Any]:
 
 
 def read_config(path: str) -> dict[str, Any]:
-    """Paths of models in the file count from the file's own folder."""
+    """Paths in the file count from the file's own folder."""
     try:
         config = _keyed(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")), path)
     except UnicodeDecodeError:
@@ -51,6 +53,11 @@ def read_config(path: str) -> dict[str, Any]:
         raise ValueError(f"{path}: each learner needs a table of its own, as in [learners.sarsa].")
     if not isinstance(config.get("previous_action", False), bool):
         raise ValueError(f"{path}: previous_action must be true or false.")
+    for key in "start", "property", "constants", "objective", "first_message", "layout":
+        if not isinstance(config.get(key, ""), str):
+            raise ValueError(f"{path}: {key} must be text in quotation marks.")
+    if "start" in config:
+        config["start"] = str(Path(path).parent / config["start"])
     beside = [Path(path).parent / model for model in models]
     return config | {
         "models": [str(file) if file.is_file() else model for file, model in zip(beside, models, strict=True)],
@@ -69,7 +76,7 @@ def build_learners(listed: dict[str, dict[str, Any]], names: tuple[str, ...], fl
             values = [float(value) for value in text.split(",")]
         except ValueError:
             raise ValueError(f"--set {flag}: write a name and numbers, as in --set step_size=0.01,0.1") from None
-        owners = [name_of(named(owner))] if owner else [name for name in chosen if _key(key) in setting_names(name)]
+        owners = [name_of(named(owner))] if owner else [name for name in chosen if _key(key) in defaults_of(name)]
         # If no learner has the setting, the first one's refusal names those that it has.
         for name in owners or chosen:
             if name not in chosen:

@@ -48,10 +48,25 @@ wrappers = options(
     click.option("--memory", type=Count(1), metavar="K", help="Give the policy K memory states to read and write."),
     click.option("--previous-action", is_flag=True, default=None, help="Show the policy its last action too."),
     click.option("--history", type=Count(1), metavar="K", help="Show the policy the last K messages."),
+    click.option(
+        "--first-message",
+        type=click.Choice(["least-informative", "mean", "none"], case_sensitive=False),
+        help="What is seen before the first action. [default: least-informative]",
+    ),
+    click.option("--property", metavar="TEXT", help="For a PRISM or DRN file: the property that sets the objective."),
+    click.option("--constants", metavar="NAME=X,...", help="For a PRISM file: the constants that it leaves open."),
+)
+objective = click.option(
+    "--objective",
+    type=click.Choice(["average", "discounted", "episode"], case_sensitive=False),
+    help="What to maximise. [default: the one that suits the task]",
+)
+objectives = options(
+    objective, click.option("--discount", type=float, help="Selects the discounted value. [default: the model's]")
 )
 restarts = options(
-    click.option("--restart", type=Count(1), help="Also cut an episode and restart after N steps."),
-    click.option("--no-restart", is_flag=True, help="Do not restart at terminal states."),
+    click.option("--restart", type=Count(1), help="Cut each episode after N steps."),
+    click.option("--no-restart", is_flag=True, help="Run the model as written, for ever."),
 )
 
 
@@ -69,7 +84,7 @@ def run(module: str, command: str, arguments: dict[str, Any]) -> None:
 def cli() -> None:
     """Learn memoryless stochastic policies where the state is hidden, and score them exactly.
 
-    A MODEL is a .POMDP or MDP file, gzipped or not, or a built-in problem (see `jaxpomdp list`).
+    A MODEL is a .POMDP, POMDPX, PRISM or DRN file, or a built-in problem (see `jaxpomdp list`).
     """
 
 
@@ -92,22 +107,24 @@ def info(**arguments: Any) -> None:
 @cli.command()
 @click.argument("model")
 @click.option(
-    "--policy", metavar="FILE", help="A JSON list of rows, a saved policy or a saved result. [default: uniform]"
+    "--policy",
+    metavar="FILE",
+    help="A JSON list of rows, a saved policy or result, or a policy graph. [default: uniform]",
 )
-@click.option("--discount", type=float, help="For the discounted value. [default: the model's]")
-@click.option("--restarted", is_flag=True, help="Restart at terminal states, as train and solve do.")
-@click.option("--restart", type=Count(1), help="That, and also after N steps.")
+@objectives
+@click.option("--restarted", is_flag=True, help="Give the average reward only with restarts at terminal states.")
+@restarts
 @wrappers
 @as_json
 def evaluate(**arguments: Any) -> None:
-    """Give a policy's exact value on the model as written."""
-    run("describe", "evaluate", arguments)
+    """Give a policy's exact values."""
+    run("evaluate", "evaluate", arguments)
 
 
 @cli.command()
 @click.argument("model")
 @click.option("--deterministic", is_flag=True, help="Give the best deterministic policy.")
-@click.option("--discount", type=float, help="Maximise the discounted value, not the average reward.")
+@objectives
 @click.option("--certify", is_flag=True, help="Prove an upper bound with a global solver (needs pyscipopt).")
 @click.option("--gap", default=0.01, show_default=True, help="Certify to within this share of (best - uniform).")
 @click.option("--effort", default=10.0, show_default=True, help="The size of the search, in seconds on a typical core.")
@@ -137,6 +154,12 @@ def solve(**arguments: Any) -> None:
 @click.option("--seeds", type=Count(1), help="Learners at each grid point. [default: 1024]")
 @click.option("--steps", type=Count(0), help="Steps for each learner. [default: 1e6]")
 @click.option("--seed", type=Count(0), help="The base seed. [default: 0]")
+@objectives
+@click.option("--copies", type=Count(1), help="Copies of the model that feed each learner. --steps counts all.")
+@click.option("--start", type=FILE, help="A policy file to begin from.")
+@click.option(
+    "--layout", type=click.Choice(["tiles", "wide", "fused"]), help="[default: the one that suits the device]"
+)
 @click.option("--config", type=FILE, help="A TOML file that describes the sweep. Flags override it.")
 @click.option("--out", metavar="DIR", help="Keep checkpoints and the result here. The same command resumes.")
 @click.option("--checkpoint-seconds", type=float, help="Time between checkpoints. [default: 30]")
@@ -156,7 +179,15 @@ def train(**arguments: Any) -> None:
 
 @cli.command()
 @click.argument("log", type=FILE)
-@click.option("--discount", type=float, help="The estimator's discount. [default: 1 - rows^(-1/4)]")
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="ROLE=NAME",
+    help="Name a column: message, action, reward, episode, step, done or next-message. Repeat it for several.",
+)
+@objective
+@click.option("--discount", type=float, help="The estimator's discount. [default: chosen from the data]")
 @click.option("--step-size", default=0.1, show_default=True, help="The greedy policy's weight in the improved one.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file leaves it open.")
 @click.option("--exact-names", is_flag=True, help="Take names such as go, Go and go. as different.")
@@ -165,16 +196,28 @@ def train(**arguments: Any) -> None:
 @as_json
 def estimate(**arguments: Any) -> None:
     """Estimate values and a better policy from a CSV log of message, action and reward."""
-    run("data", "estimate", arguments)
+    run("estimate", "estimate", arguments)
 
 
 @cli.command()
 @click.argument("runs", nargs=-1, required=True, metavar="DIR...")
 @click.option("--out", metavar="DIR", help="Where to write. [default: report/ in the first DIR]")
+@click.option(
+    "--model", "models", multiple=True, metavar="FILE", help="The model of a result that lacks its reference."
+)
 @click.option("--format", "formats", multiple=True, type=click.Choice(["png", "pdf", "svg"]), help="[default: all]")
 def report(**arguments: Any) -> None:
     """Make figures, tables and a tidy CSV of finished runs (needs matplotlib)."""
-    run("data", "report", arguments)
+    run("report", "report", arguments)
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("out", type=FILE)
+@wrappers
+def convert(**arguments: Any) -> None:
+    """Write any model that jaxpomdp reads as a .pomdp file, for other solvers."""
+    run("convert", "convert", arguments)
 
 
 def main() -> None:

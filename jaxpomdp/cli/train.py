@@ -1,24 +1,23 @@
 """`train`."""
 
 import contextlib
-import os
-import sys
-from collections.abc import Iterator
+import functools
 from typing import Any
 
 import click
 import jax
-import numpy as np
 
 from jaxpomdp.cli import common
 from jaxpomdp.cli.config import DEFAULTS, build_learners, read_config
-from jaxpomdp.cli.signals import handle_signals
-from jaxpomdp.report.intervals import best_point, has_score, median_interval, quantile
-from jaxpomdp.report.tables import printable, shown, summary_table, with_interval
+from jaxpomdp.cli.distributed import joined
+from jaxpomdp.policy import load_policy, read_policy_file
+from jaxpomdp.report.controller import Controller
+from jaxpomdp.report.intervals import LEAST_SEEDS, best_point, has_score, median_interval, quantile
+from jaxpomdp.report.tables import median_text, printable, summary_table, with_interval
 from jaxpomdp.results.result import Result
 from jaxpomdp.results.study import Study
-from jaxpomdp.sweeps.processes import join
-from jaxpomdp.sweeps.study import study
+from jaxpomdp.storage import outputs
+from jaxpomdp.sweeps.requests import study
 
 
 def train(
@@ -37,26 +36,29 @@ def train(
 ) -> None:
     if no_restart:
         flags["restart"] = common.restart_choice(flags["restart"], no_restart)
-    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    given = {name: value for name, value in flags.items() if value is not None and value != ()}
     plan = DEFAULTS | (read_config(config) if config else {}) | given
     if not plan["models"]:
         raise ValueError("Name a model, as in: jaxpomdp train 4x3")
     chosen = build_learners(plan.pop("learners"), learners, settings)
-    wrappers = [plan.pop(name) for name in ("memory", "previous_action", "history")]
-    models = [common.wrapped(source, *wrappers) for source in plan.pop("models")]
-    if save_policy and len(models) > 1:
-        raise ValueError("--save-policy needs a single model.")
-    common.check_writable(save_policy)
-    common.cache_compilations()
+    described = {name: plan.pop(name, None) for name in common.MODEL_FLAGS}
+    sources, start = plan.pop("models"), plan.pop("start", None)
+    if (save_policy or start) and len(sources) > 1:
+        raise ValueError("--save-policy and --start need a single model.")
+    outputs.check_outputs([(save_policy, outputs.POLICY)], [*sources, config, start], out)
+    models = [common.model_of(source, **described) for source in sources]
+    if start:
+        stored = read_policy_file(start)
+        plan["start"] = load_policy(start) if "messages" in stored or "actions" in stored else stored["policy"]
     together = distributed or (coordinator, processes, process_id) != (None, None, None)
-    with _joined(coordinator, processes, process_id) if together else contextlib.nullcontext():
+    with joined(coordinator, processes, process_id) if together else contextlib.nullcontext():
         results = study(models, chosen, **plan, out=out, progress=True)
     if jax.process_index() > 0:
         return
 
     if save_policy:
         points = [best_point(result)[1] for result in results.values()]
-        max(points, key=lambda point: median_interval(point.average_reward).value).learned_policy().save(save_policy)
+        max(points, key=lambda point: median_interval(point.value).value).learned_policy().save(save_policy)
     [first, *others] = results.values()
     if as_json:
         common.print_json({"runs": [_fields(result) for result in results.values()]} if others else _fields(first))
@@ -70,56 +72,38 @@ def train(
         raise ValueError("Every learner failed.")
 
 
-@contextlib.contextmanager
-def _joined(coordinator: str | None, processes: int | None, process_id: int | None) -> Iterator[None]:
-    join(coordinator, processes, process_id)
-    handle_signals()  # JAX has just taken SIGTERM for itself.
-    sys.stdout.flush()
-    kept = os.dup(1)
-    os.dup2(2, 1)  # The collectives library greets on stdout, which belongs to the result.
-    try:
-        yield
-    except (ConnectionError, SystemExit) as stop:
-        # An ordinary exit would wait minutes for the other processes. The checkpoint is written by now.
-        if isinstance(stop, ConnectionError):
-            click.echo(f"\nError: {stop}", err=True)
-        os._exit(stop.code if isinstance(stop, SystemExit) and isinstance(stop.code, int) else 2)
-    finally:
-        os.dup2(kept, 1)
-
-
 def _fields(result: Result) -> dict[str, Any]:
-    arrays = ("average_reward", "policy", "score", "return_per_episode", "done", "failed", "messages", "actions")
+    arrays = ("value", "regret", "score", "average_reward", "return_per_episode", "length", "terminated", "policy")
+    flags = ("done", "undecided", "failed", "messages", "actions")
     grid = {name: values for name, values in result.axes.items() if name != "seed"}
-    reference = result.reference._asdict() if result.reference else {}
     return (
         result.info
-        | {name: getattr(result, name) for name in arrays}
+        | common.objective_fields(result.objective, result.info["first_message"])
+        | {name: getattr(result, name) for name in (*arrays, *flags)}
         | {"steps": result.steps[-1], "grid": grid}
-        | reference
+        | (result.reference._asdict() if result.reference else {})
     )
 
 
-def _spread(values: np.ndarray, form: str) -> str:
-    low, high = (shown(quantile(values, level), form) for level in (0.1, 0.9))
-    return f"{with_interval(median_interval(values), form)}; 80% of learners from {low} to {high}"
-
-
 def _reference_facts(result: Result) -> list[tuple[str, str]]:
-    reference = result.reference
-    assert reference is not None
+    reference, shown = result.reference, functools.partial(common.shown, result.objective, form=".5g")
+    if reference is None:
+        return []
     search = "exhaustive search" if reference.exhaustive else "local search"
     return [
-        ("uniform policy", f"{reference.uniform:.5g}"),
-        ("best deterministic", f"{reference.best_deterministic:.5g} ({search})"),
-        ("best policy found", f"{reference.best_found:.5g}"),
-        ("upper bound", f"{reference.upper_bound:.5g} (if the state were seen)"),
+        ("uniform policy", shown(reference.uniform)),
+        ("best deterministic", f"{shown(reference.best_deterministic)} ({search})"),
+        ("best policy found", shown(reference.best_found)),
+        (
+            f"{'upper' if result.objective.sign > 0 else 'lower'} bound",
+            f"{shown(reference.upper_bound)} (if the state were seen)",
+        ),
         *([("no score", reference.obstacle)] if reference.obstacle else []),
     ]
 
 
 def _print_one(result: Result) -> None:
-    info, count = result.info, result.failed.size
+    info, count, objective = result.info, result.failed.size, result.objective
     speed = f", {result.steps_per_second / 1e6:,.1f} million steps a second" * (result.steps_per_second > 0)
     click.echo(
         printable(f"{info['learner']} on {info['model']}: {count:,} learners, {result.steps[-1]:,} steps each{speed}")
@@ -127,24 +111,42 @@ def _print_one(result: Result) -> None:
     if result.failed.all():
         return
     click.echo("\nThe median learner's policy:")
-    common.print_policy(result.learned_policy(), info["memory"])
-    click.echo("\nExact values: median (95% interval)")
-    facts = [("average reward", _spread(result.average_reward, ".5g"))]
-    if not np.isnan(result.return_per_episode).all():
-        facts.append(("return per episode", _spread(result.return_per_episode, ".5g")))
+    common.print_policy(Controller.of(result))
+    click.echo("\nExact values: median" + " (95% interval)" * (count >= LEAST_SEEDS))
+    low, worst = (common.shown(objective, quantile(result.value, level), ".5g") for level in (0.1, 0))
+    spread = f"; 10% of learners at {low} or worse, the worst at {worst}" * (count > 1 and not result.failed.any())
+    facts = [
+        *common.objective_facts(objective, info["first_message"]),
+        ("value", median_text(result, "value") + spread),
+    ]
+    facts.append(("regret", median_text(result, "regret", ".3g")))
+    if result.has_episodes:
+        facts += [
+            ("steps per episode", median_text(result, "length")),
+            ("share that terminate", median_text(result, "terminated", ".3f")),
+        ]
+        if objective != "episode":
+            facts.append(("return per episode", with_interval(median_interval(result.return_per_episode))))
+    if has_score(result):
+        facts.append(("score", median_text(result, "score", ".3f")))
     if result.failed.any():
         facts.append(("failed", f"{result.failed.sum():,} learners, counted as the worst"))
     if info["test_steps"]:
-        facts.append(("done", f"{result.done.sum():,} of {count:,} (no Q - V is significantly positive)"))
-    width = len("return per episode")
-    # All of this is out before the search for the best policy starts.
-    common.print_facts([(name.ljust(width), text) for name, text in facts])
-    facts = _reference_facts(result)
-    common.print_facts(facts + [("score", _spread(result.score, ".3f"))] if has_score(result) else facts)
+        done, undecided = result.done.sum(), result.undecided.sum()
+        more = f"; {undecided:,} undecided, which more --test-steps may settle" * int(undecided > 0)
+        facts.append(("done", f"{done:,} of {count:,}{more}"))
+    common.print_facts(facts + _reference_facts(result))
 
 
 def _print_many(results: Study) -> None:
     common.print_table(summary_table(results))
     for model in results.models:
+        result = results[model, results.learners[0]]
         click.echo()
-        common.print_facts([(model, "average reward"), *_reference_facts(results[model, results.learners[0]])])
+        common.print_facts(
+            [
+                ("model", model),
+                *common.objective_facts(result.objective, result.info["first_message"]),
+                *_reference_facts(result),
+            ]
+        )

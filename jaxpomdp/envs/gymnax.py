@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Key
 
 from jaxpomdp.checks.extras import optional
-from jaxpomdp.numerics.indexing import Index
+from jaxpomdp.numerics.indexing import NO_INDEX, Index, in_range
 from jaxpomdp.protocols import State, Transition
 
 
@@ -24,7 +24,9 @@ class GymnaxEnvironment:
     num_actions: int
 
     def _message(self, observation: Any) -> Index:
-        return jnp.asarray(self.to_message(observation)).astype(jnp.int32).reshape(())
+        message = jnp.asarray(self.to_message(observation)).reshape(())
+        message, valid = in_range(jnp.floor(message), self.num_messages)
+        return jnp.where(valid, message, NO_INDEX).astype(jnp.int32)
 
     def init(self, key: Key[Array, ""]) -> State:
         observation, state = self.inner.reset(key, self.params)
@@ -34,20 +36,27 @@ class GymnaxEnvironment:
         return state[1]
 
     def step(self, key: Key[Array, ""], state: State, action: Index) -> tuple[State, Transition]:
-        observation, moved, reward, terminated, truncated, _ = self.inner.step(key, state[0], action, self.params)
+        observation, moved, reward, terminated, truncated, info = self.inner.step(key, state[0], action, self.params)
         message = self._message(observation)
         # An episode that terminates on its very last step has not been cut short.
         cut = jnp.logical_and(truncated, jnp.logical_not(terminated))
-        return (moved, message), Transition(state[1], action, reward, message, jnp.logical_or(terminated, cut), cut)
+        # Only a truncated episode's last observation is used. A terminal one may be out of `to_message`'s range.
+        last = jnp.where(cut, self._message(info["final_observation"]), message)
+        return (moved, message), Transition(
+            state[1], action, reward, message, jnp.logical_or(terminated, cut), cut, last
+        )
 
 
 def from_gymnax(
-    environment: Any, to_message: Callable[[Any], Index], num_messages: int, params: Any = None
+    environment: Any, to_message: Callable[[Any], Index], num_messages: int | None = None, params: Any = None
 ) -> GymnaxEnvironment:
     """Wrap a gymnax environment with discrete actions, given itself or by its name.
 
-    `to_message` is a JAX function from an observation to a message, from 0 to num_messages - 1.
+    `to_message` is a JAX function from an observation to a message, from 0 to num_messages - 1. `Bins` is one,
+    and knows that number. A parameter in `params` that is given as a list is an axis of a sweep's grid.
     """
+    if (num_messages := num_messages or getattr(to_message, "num_messages", None)) is None:
+        raise ValueError("from_gymnax needs num_messages, unless the messages come from `Bins`.")
     gymnax = optional("gymnax", "gymnax")
     inner = gymnax.make(environment)[0] if isinstance(environment, str) else environment
     params = inner.default_params if params is None else params

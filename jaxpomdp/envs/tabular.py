@@ -10,10 +10,12 @@ from jaxtyping import Array, Float, UInt32
 from scipy import sparse
 
 from jaxpomdp.envs import alias
-from jaxpomdp.models.model import Model, Outcomes, check_sizes
+from jaxpomdp.models.model import Model, Outcomes
+from jaxpomdp.models.rows import check_sizes
 from jaxpomdp.numerics.indexing import Bits, Index, gather
 from jaxpomdp.numerics.streams import Words
-from jaxpomdp.protocols import BlockEnvironment, Transition
+from jaxpomdp.objectives import Objective
+from jaxpomdp.protocols import BlockEnvironment, KernelForm, Outline, Transition
 
 # Next state and message come from one table while that stays small, or is little larger than T alone.
 MAX_JOINT = 2**18
@@ -38,9 +40,9 @@ class MessageTables(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TabularEnvironment(BlockEnvironment):
-    """A model's sampler. Make one with `environment(model)`."""
+    """A model's sampler."""
 
-    fusable = True
+    fusable = is_tabular = True
 
     num_messages: int = dataclasses.field(metadata={"static": True})
     num_actions: int = dataclasses.field(metadata={"static": True})
@@ -51,6 +53,12 @@ class TabularEnvironment(BlockEnvironment):
     reward: Float[Array, " slots"]
     next_state: Array
     second: MessageTables | None
+    outline: Outline = dataclasses.field(metadata={"static": True})
+    has_episodes: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def restarts(self) -> bool:  # type: ignore[override]
+        return not self.outline.objective.episodic
 
     @property
     def _action_bits(self) -> int:
@@ -92,6 +100,29 @@ class TabularEnvironment(BlockEnvironment):
         """Of each slot. All are 0 where a second table draws the message."""
         return np.asarray(self.seen) >> self._action_bits + FLAG_BITS
 
+    def kernel_form(self, state: TabularState) -> KernelForm:
+        second, unused = self.second, jnp.zeros(1, jnp.uint32)
+        sizes = {"MESSAGE_SHIFT": self._action_bits + FLAG_BITS, "TWO_TABLES": int(second is not None)}
+        sizes |= {
+            "PAY_COLUMNS": second.reward.shape[1] if second else 1,
+            "EPISODIC": 0,
+            "CUT_BELOW": 0,
+            "TIME_LIMIT": 0,
+        }
+        tables = [
+            self.start[None],
+            self.cells,
+            self.onward,
+            self.seen,
+            unused if second else self.reward,
+            *(second or [unused] * 5),
+        ]
+
+        def rebuilt(slot: Bits, message: Bits, _: Bits) -> TabularState:
+            return TabularState(slot, message.astype(jnp.int32) if second else None)
+
+        return KernelForm(sizes, tables, [state.slot, self.observe(state), jnp.zeros_like(state.slot)], rebuilt)
+
     def move(self, bits: Words, state: TabularState, action: Index) -> tuple[TabularState, TabularState]:
         slot = alias.draw(self.cells, gather(self.onward, state.slot), bits[0], action.astype(jnp.uint32))
         moved = self._arrive(slot, bits[1])
@@ -106,11 +137,11 @@ class TabularEnvironment(BlockEnvironment):
             row = gather(self.second.reward_row, record.slot)
             reward = gather(self.second.reward.ravel(), row * columns + message.astype(jnp.uint32) % columns)
         action = seen >> FLAG_BITS & 2**self._action_bits - 1
-        return Transition(message, action, reward, message, seen & (ENDS | CUTS) > 0, seen & CUTS > 0)
+        return Transition(message, action, reward, message, seen & (ENDS | CUTS) > 0, seen & CUTS > 0, message)
 
 
-def environment(model: Model, *, offset: float = 0.0) -> TabularEnvironment:
-    """The sampler of `model` as it stands, with no restarts added. It pays rewards less `offset`, in float32."""
+def sampler(model: Model, objective: Objective, offset: float = 0.0) -> TabularEnvironment:
+    """It pays rewards less `offset`, in float32. Under an episodic objective, entering a terminal state is `done`."""
     states, actions = model.num_states, model.num_actions
     moves = model.moves()
     moves = Outcomes(*(column[np.argsort(moves.state, kind="stable")] for column in moves))
@@ -127,9 +158,10 @@ def environment(model: Model, *, offset: float = 0.0) -> TabularEnvironment:
     table = alias.build(steps.probability, np.bincount(steps.state * actions + action), group=actions)
 
     flags = np.zeros(states, int)
-    for flag, marks in (ENDS, model.ends), (CUTS, model.cuts):
-        flags |= 0 if marks is None else flag * marks
-    seen = (steps.message << (actions - 1).bit_length() | action) << FLAG_BITS | flags[state]
+    for flag, marked in (ENDS, model.ends), (CUTS, model.cuts):
+        flags |= 0 if marked is None else flag * marked
+    marks = ENDS * model.endings(objective)[steps.next_state] if objective.episodic else flags[state]
+    seen = (steps.message << (actions - 1).bit_length() | action) << FLAG_BITS | marks
     reward, second = np.zeros(0), None
     if joint:
         reward = model.reward.at(action, state, steps.next_state, steps.message)[table.entry] - offset
@@ -153,6 +185,8 @@ def environment(model: Model, *, offset: float = 0.0) -> TabularEnvironment:
         reward=jnp.asarray(reward.astype(np.float32)),
         next_state=jnp.asarray(steps.next_state[table.entry].astype(np.int32)),
         second=second,
+        outline=Outline(objective, model.memory_size).offering(model.offered),
+        has_episodes=bool(marks.any()),
     )
 
 

@@ -1,6 +1,7 @@
 """Exact answers from the model, in float64 whatever JAX's own setting."""
 
-from jaxpomdp.exact.bounds import Certificate, certify, fully_observed_bound
+from jaxpomdp.exact.bounds import fully_observed_bound
+from jaxpomdp.exact.certificates import Certificate, certify
 from jaxpomdp.exact.diagnosis import obstacle
 from jaxpomdp.exact.evaluation import (
     Values,
@@ -12,6 +13,7 @@ from jaxpomdp.exact.evaluation import (
     state_given_message,
     stationary_distribution,
     uniform_policy,
+    value,
     values,
 )
 from jaxpomdp.exact.search import Found, best_deterministic_policy, best_policy
@@ -36,5 +38,6 @@ __all__ = [
     "state_given_message",
     "stationary_distribution",
     "uniform_policy",
+    "value",
     "values",
 ]

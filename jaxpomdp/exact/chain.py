@@ -8,10 +8,15 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from jaxpomdp.exact import limits
-from jaxpomdp.exact.limits import Limit, PerNode
-from jaxpomdp.models.model import Model, check_sizes, mean_over_actions, row_indices
+from jaxpomdp.exact import limits, linear
+from jaxpomdp.exact.elimination import PerNode
+from jaxpomdp.exact.limits import Limit, Worth
+from jaxpomdp.models.model import Model, require_model
+from jaxpomdp.models.restarts import with_episodes
+from jaxpomdp.models.rows import canonical, check_sizes, mean_over_actions, reached, row_indices
+from jaxpomdp.objectives import AVERAGE, Objective
 
+Weights = Float[np.ndarray, "nodes actions policies"]
 Policies = Float[np.ndarray, "policies messages actions"]
 MAX_DENSE = 160  # Up to here, elimination over a batch of policies is faster than a sparse solve of each.
 MAX_FACTORISED = 2000  # Past this, the factors of a well-connected chain cost far more than iterating.
@@ -23,32 +28,54 @@ class Chain:
     A message may depend on the last action, so states alone are not Markov. A node is a state together with the
     distribution of its message; actions that give the same distribution share a node. If O ignores the action,
     nodes are states. The nodes that the start can reach are kept, or with `everywhere` all of them.
+
+    Under an episodic objective node 0 is the end, which shows nothing, pays nothing and leads nowhere. A move into a
+    terminal state goes there instead, and so does a share 1 - γ of every other.
     """
 
-    def __init__(self, model: Model, *, everywhere: bool = False) -> None:
-        self.num_messages, self.num_actions = model.num_messages, model.num_actions
+    def __init__(self, model: Model, objective: Objective = AVERAGE, *, everywhere: bool = False) -> None:
+        self.objective, self.num_messages, self.num_actions = objective, model.num_messages, model.num_actions
+        self.time_limit = model.time_limit if objective.episodic else None
+        self.must_end = model.must_end and objective.name == "episode" and self.time_limit is None
+        self.offered = (
+            np.ones((model.num_messages, model.num_actions), bool) if model.offered is None else model.offered
+        )
         states, actions = model.num_states, model.num_actions
         shown = sparse.vstack([model.emissions, model.first_messages], format="csr")
         node_of, row_of = _distinct_rows(shown, states)
-        state = row_of % states
-        moves = model.transitions
+        state, moves = row_of % states, model.transitions
+        ending = model.endings(objective) & objective.episodic
+        chances = moves.data * ~ending[moves.indices] * model.possible.ravel()[row_indices(moves)]
         targets = node_of[row_indices(moves) // states * states + moves.indices]
-        arrivals = sparse.csr_array((moves.data, targets, moves.indptr), shape=(actions * states, len(state)))
+        arrivals = canonical(sparse.csr_array((chances, targets, moves.indptr), shape=(actions * states, len(state))))
         check_sizes(1, 1, 1, int(np.diff(moves.indptr).reshape(actions, states).sum(axis=0)[state].sum()))
         start = np.bincount(node_of[actions * states :], model.start, len(state))
         kept = np.arange(len(state))
         if not everywhere:
-            kept = limits.reachable(mean_over_actions(arrivals, actions)[state], start)
+            kept = np.flatnonzero(reached(mean_over_actions(arrivals, actions)[state], start))
 
-        self.size = len(kept)
         self.state, self.start = state[kept], start[kept]
         self.shown = shown[row_of[kept]]  # P(message | node)
-        self.reward = model.mean_reward.T[self.state]  # [node, action]
+        self.possible = self.shown @ self.offered > 0  # [node, action], as are the next two.
+        self.reward = model.mean_reward.T[self.state] * self.possible
+        self.terminates = (moves @ ending.astype(float)).reshape(actions, states).T[self.state]
         # Row node * actions + action is the distribution of the next node.
         self.moves = arrivals[(self.state[:, None] + states * np.arange(actions)).ravel()][:, kept]
-        rows = row_indices(self.moves)
+        if objective.episodic:
+            self._add_end(objective.discount)
+        self.size, rows = len(self.start), row_indices(self.moves)
+        if self.time_limit:
+            check_sizes(self.time_limit, 1, 1, self.time_limit * self.moves.nnz)
         self._cells, cell = np.unique(rows // actions * self.size + self.moves.indices, return_inverse=True)
         self._mix = sparse.csr_array((self.moves.data, (cell, rows)), shape=(len(self._cells), self.size * actions))
+
+    def _add_end(self, discount: float) -> None:
+        ends = (1 - discount + discount * self.terminates).reshape(-1, 1)
+        moves = sparse.hstack([sparse.csr_array(ends), discount * self.moves])
+        self.moves = canonical(sparse.vstack([sparse.csr_array((self.num_actions, moves.shape[1])), moves]))
+        self.shown = sparse.vstack([sparse.csr_array((1, self.num_messages)), self.shown], format="csr")
+        for name in "state", "start", "possible", "reward", "terminates":
+            setattr(self, name, np.insert(getattr(self, name), 0, 0, axis=0))
 
     @property
     def is_dense(self) -> bool:
@@ -57,43 +84,46 @@ class Chain:
     @property
     def cost(self) -> float:
         """Rough seconds to solve one policy. It sets budgets, which then do not depend on the machine."""
-        return 1e-6 + 3e-8 * self.size**2 if self.is_dense else 2e-3 + 1e-6 * len(self._cells)
+        if self.time_limit:
+            return self.time_limit * (2e-7 + 1e-9 * self.moves.nnz + 3e-9 * self.reward.size)
+        if self.is_dense:
+            return 1e-6 + 3e-8 * self.size**2 + 3e-8 * self.offered.size
+        return 2e-3 + 1e-6 * len(self._cells) * (1 + 9 * (self.size > MAX_FACTORISED))
+
+    @property
+    def uniform(self) -> Float[np.ndarray, "messages actions"]:
+        return self.offered / self.offered.sum(axis=1, keepdims=True)
 
     def batches(self, policies: Policies) -> Iterator[Policies]:
         """Split policies so that each batch's tables take a few megabytes."""
         entries = max(self.size**2 if self.is_dense else len(self._cells), self.size * self.num_actions)
+        entries = max(self.size * self.time_limit // 4, 16 * self.reward.size) if self.time_limit else entries
         size = max(2, 2**20 // max(entries, self.num_messages * self.num_actions))
         return (policies[begin : begin + size] for begin in range(0, max(len(policies), 1), size))
 
-    def weights(self, policies: Policies) -> Float[np.ndarray, "nodes actions policies"]:
+    def weights(self, policies: Policies) -> Weights:
         """P(action | node)."""
         by_message = np.moveaxis(policies, 0, -1).reshape(self.num_messages, -1)
         return (self.shown @ by_message).reshape(self.size, self.num_actions, len(policies))
 
-    def solve(self, policies: Policies, discount: float = 1, *, values: bool = False) -> tuple[Limit, PerNode]:
-        """The limit under each policy, and the mean reward at each node. Only `values` adds gains and biases."""
-        count = len(policies)
-        # NumPy sums a lone column in another order than one of several, which would change the last bit.
-        weights = self.weights(policies.repeat(2, axis=0) if count == 1 and self.is_dense else policies)
-        reward = (weights * self.reward[..., None]).sum(axis=1)
+    def limit(self, weights: Weights, reward: PerNode, worth: Worth = None) -> Limit:
+        """The limit under each policy, where the nodes pay `reward`."""
+        count = weights.shape[-1]
         entries = self._mix @ weights.reshape(self.size * self.num_actions, -1)
         if self.is_dense:
-            moves = np.zeros((self.size**2, entries.shape[1]))
-            moves[self._cells] = entries
-            moves = moves.reshape(self.size, self.size, entries.shape[1])
-            limit = limits.dense_limit(moves, self.start, reward if values else None, discount)
-            return Limit(*(part[:, :count] for part in limit)), reward[:, :count]
+            # NumPy sums a lone column in another order than one of several, which would change the last bit.
+            columns = [0, 0] if count == 1 else slice(None)
+            moves = np.zeros((self.size**2, count + (count == 1)))
+            moves[self._cells] = entries[:, columns]
+            limit = limits.dense_limit(moves.reshape(self.size, self.size, -1), self.start, reward[:, columns], worth)
+            return Limit(*(part[:, :count] for part in limit))
         parts = np.empty((4, self.size, count))
         for index in range(count):
-            paid = reward[:, index] if values else None
             moves = self._matrix(entries[:, index])
-            parts[..., index] = limits.sparse_limit(moves, self.start, paid, discount, iterate=self._mixes_fast)
-        return Limit(*parts), reward
-
-    def reward_rate(self, policies: Policies, discount: float = 1) -> Float[np.ndarray, " policies"]:
-        """The average reward, or (1 - γ) times the discounted value."""
-        solved = (self.solve(batch, discount) for batch in self.batches(policies))
-        return np.concatenate([total_over_nodes(limit.occupancy * reward) for limit, reward in solved])
+            parts[..., index] = limits.sparse_limit(
+                moves, self.start, reward[:, index], worth, iterate=self._mixes_fast
+            )
+        return Limit(*parts)
 
     def ahead(self, values: PerNode) -> Float[np.ndarray, "nodes actions policies"]:
         """The expected value of the next node."""
@@ -106,7 +136,7 @@ class Chain:
 
     @functools.cached_property
     def uniform_moves(self) -> sparse.csr_array:
-        return self._matrix(self._mix.sum(axis=1) / self.num_actions)
+        return self._matrix(self._mix @ self.weights(self.uniform[None]).ravel())
 
     def _matrix(self, entries: np.ndarray) -> sparse.csr_array:
         used = entries > 0
@@ -118,17 +148,24 @@ class Chain:
         if self.size <= MAX_FACTORISED:
             return False
         probe = sparse.eye_array(self.size) - 0.999 * self.uniform_moves
-        return limits.krylov(probe, np.sin(np.arange(self.size)), rounds=1) is not None
+        return linear.krylov(probe, np.sin(np.arange(self.size)), rounds=1) is not None
 
 
-_chains: weakref.WeakKeyDictionary[Model, Chain] = weakref.WeakKeyDictionary()
+_chains: weakref.WeakKeyDictionary[Model, dict[Objective, Chain]] = weakref.WeakKeyDictionary()
 
 
-def chain_of(model: Model) -> Chain:
-    """The model's chain, built once."""
-    if model not in _chains:
-        _chains[model] = Chain(model)
-    return _chains[model]
+def chain_of(model: Model, objective: Objective = AVERAGE) -> Chain:
+    """The model's chain, built once. Episodes are those of the model without its restarts."""
+    require_model(model)
+    built = _chains.setdefault(model, {})
+    if objective not in built:
+        built[objective] = Chain(with_episodes(model) if objective.episodic else model, objective)
+    return built[objective]
+
+
+def mixed(weights: Weights, table: Float[np.ndarray, "nodes actions"]) -> PerNode:
+    """The mean of a table over each policy's actions."""
+    return sum(weights[:, action] * table[:, action, None] for action in range(table.shape[1]))  # type: ignore
 
 
 def total_over_nodes(table: PerNode) -> Float[np.ndarray, " policies"]:

@@ -1,4 +1,7 @@
-"""Exact values of given policies. Every function takes policy[..., message, action] and works in float64."""
+"""Exact values of given policies. Every function takes policy[..., message, action].
+
+Concrete arrays are worked on in float64. Traced ones go to `traced`.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,10 +12,15 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from jaxpomdp.checks.arguments import checked_policy
-from jaxpomdp.exact.chain import Chain, Policies, chain_of, total_over_nodes
-from jaxpomdp.models.model import Model
+from jaxpomdp.exact import traced
+from jaxpomdp.exact.chain import Chain, Policies, chain_of, mixed, total_over_nodes
+from jaxpomdp.exact.limits import Limit, Worth
+from jaxpomdp.exact.outcomes import Outcome, PerPolicy, outcomes, slopes
+from jaxpomdp.models.arrays import TracedModel, is_traced
+from jaxpomdp.models.model import Model, require_model
+from jaxpomdp.objectives import AVERAGE, EPISODE, Choice, Objective, chosen
+from jaxpomdp.policy import matched
 
-PerPolicy = Float[np.ndarray, "*policies"]
 PolicyTable = Float[np.ndarray, "*policies messages actions"]
 
 
@@ -32,26 +40,68 @@ class Values(NamedTuple):
 
 
 def uniform_policy(model: Model) -> Float[np.ndarray, "messages actions"]:
-    return np.full((model.num_messages, model.num_actions), 1 / model.num_actions)
+    """Equal chances for the actions that each message offers."""
+    require_model(model)
+    offered = np.ones((model.num_messages, model.num_actions)) if model.offered is None else model.offered
+    return offered / offered.sum(axis=1, keepdims=True)
+
+
+def objective_of(model: Model, objective: Choice, discount: float | None) -> Objective:
+    """The objective that the functions here take: the average reward, unless one of the two says otherwise."""
+    found = chosen(objective, discount, getattr(model, "discount", None)) or AVERAGE
+    if found == EPISODE and not isinstance(model, TracedModel) and not has_episodes(model):
+        raise ValueError(
+            f"{model.name} has no episodes: it reaches no terminal state. Give it a time limit or a discount."
+        )
+    return found
+
+
+def has_episodes(model: Model) -> bool:
+    """Whether the model has a time limit, or can reach a terminal state."""
+    require_model(model)
+    if not (model.has_episodes or model.time_limit or model.terminal.any()):
+        return False
+    chain = chain_of(model, EPISODE)
+    return bool(chain.time_limit or chain.terminates.any())
+
+
+def outcome(model: Model, policy: ArrayLike, objective: Objective) -> Outcome:
+    if isinstance(model, TracedModel) or is_traced(policy):
+        return traced.outcome(model, _matched(model, policy), objective)
+    chain = chain_of(model, objective)
+    return Outcome(*_each(model, chain, policy, lambda batch: outcomes(chain, batch)))
+
+
+def value(model: Model, policy: ArrayLike, objective: Choice = None, discount: float | None = None) -> PerPolicy:
+    """The value under any objective, which is one of the three below."""
+    return outcome(model, policy, objective_of(model, objective, discount)).value
 
 
 def average_reward(model: Model, policy: ArrayLike) -> PerPolicy:
     """The long-run reward per step from the start distribution, as a Cesàro limit."""
-    chain = chain_of(model)
-    return _each(model, chain, policy, lambda batch: (chain.reward_rate(batch),))[0]
+    return value(model, policy, AVERAGE)
 
 
 def discounted_value(model: Model, policy: ArrayLike, discount: float | None = None) -> PerPolicy:
     """E Σ γᵗ r_t from the start, with the first reward undiscounted. The default γ is the model's own."""
-    chain, gamma = chain_of(model), checked_discount(model.discount if discount is None else discount)
-    return _each(model, chain, policy, lambda batch: (chain.reward_rate(batch, gamma) / (1 - gamma),))[0]
+    return value(model, policy, "discounted", discount)
+
+
+def return_per_episode(model: Model, policy: ArrayLike) -> PerPolicy:
+    """The expected total reward of an episode. It can be infinite if the policy may never finish."""
+    return value(model, policy, EPISODE)
+
+
+def _limit(chain: Chain, policies: Policies, worth: Worth = None) -> Limit:
+    weights = chain.weights(policies)
+    return chain.limit(weights, mixed(weights, chain.reward), worth)
 
 
 def stationary_distribution(model: Model, policy: ArrayLike) -> Float[np.ndarray, "*policies states"]:
     """P(s): the long-run share of steps in each state, from the start distribution."""
     chain = chain_of(model)
     to_states = _to_states(model, chain)
-    return _each(model, chain, policy, lambda batch: ((to_states @ chain.solve(batch)[0].occupancy).T,))[0]
+    return _each(model, chain, policy, lambda batch: ((to_states @ _limit(chain, batch).occupancy).T,))[0]
 
 
 def state_given_message(model: Model, policy: ArrayLike) -> Float[np.ndarray, "*policies messages states"]:
@@ -61,34 +111,11 @@ def state_given_message(model: Model, policy: ArrayLike) -> Float[np.ndarray, "*
 
     def compute(batch: Policies) -> tuple[np.ndarray]:
         joint = np.zeros((len(batch), model.num_messages, model.num_states))
-        for index, occupancy in enumerate(chain.solve(batch)[0].occupancy.T):
+        for index, occupancy in enumerate(_limit(chain, batch).occupancy.T):
             joint[index] = (to_states @ chain.shown.multiply(occupancy[:, None])).T.toarray()
         return (_ratio_or_nan(joint, joint.sum(axis=-1, keepdims=True)),)
 
     return _each(model, chain, policy, compute)[0]
-
-
-def return_per_episode(model: Model, policy: ArrayLike) -> PerPolicy:
-    """Long-run reward over long-run episodes, for a model from `with_restarts`. NaN if episodes stop ending."""
-    if not model.has_episodes:
-        raise ValueError(f"{model.name} has no episodes. Use with_restarts(model), or with_restarts(model, steps).")
-    return rates(model, policy)[1]
-
-
-def rates(model: Model, policy: ArrayLike) -> tuple[PerPolicy, PerPolicy]:
-    """The average reward and the return per episode from one solve."""
-    chain = chain_of(model)
-    last = np.zeros(model.num_states, bool)
-    for marks in model.ends, model.cuts:
-        last |= False if marks is None else marks
-
-    def compute(batch: Policies) -> tuple[np.ndarray, np.ndarray]:
-        limit, reward = chain.solve(batch)
-        rate = total_over_nodes(limit.occupancy * reward)
-        return rate, _ratio_or_nan(rate, total_over_nodes(limit.occupancy * last[chain.state, None]))
-
-    rate, per_episode = _each(model, chain, policy, compute)
-    return rate, per_episode
 
 
 def values(model: Model, policy: ArrayLike) -> Values:
@@ -97,23 +124,26 @@ def values(model: Model, policy: ArrayLike) -> Values:
     If messages depend on the last action, V(s) averages over the messages that s shows in the long run, or over
     its first messages if it is transient.
     """
+    if isinstance(model, TracedModel) or is_traced(policy):
+        return Values(*traced.values(model, _matched(model, policy)))  # type: ignore[arg-type]
+    require_model(model)
     chain = Chain(model, everywhere=True)
     to_states = _to_states(model, chain)
     some_node = np.unique(chain.state, return_index=True)[1]
 
     def compute(batch: Policies) -> Values:
-        limit, reward = chain.solve(batch, values=True)
-        quality = chain.reward[..., None] + chain.ahead(limit.bias) - chain.ahead(limit.gain)
+        limit, reward = _limit(chain, batch, "bias"), mixed(chain.weights(batch), chain.reward)
+        quality = chain.reward[..., None] + chain.ahead(limit.worth) - chain.ahead(limit.gain)
         probability = chain.by_message(limit.occupancy[:, None])
         action_value = _ratio_or_nan(chain.by_message(limit.occupancy[:, None] * quality), probability)
         state_action_value = np.moveaxis(quality[some_node], -1, 0)
         first_weights = np.array([model.first_messages @ table for table in batch]).reshape(state_action_value.shape)
-        recurrent = _ratio_or_nan(to_states @ (limit.occupancy * limit.bias), to_states @ limit.occupancy).T
+        recurrent = _ratio_or_nan(to_states @ (limit.occupancy * limit.worth), to_states @ limit.occupancy).T
         return Values(
             total_over_nodes(limit.occupancy * reward),
             probability[..., 0],
             (batch * action_value).sum(axis=-1),
-            action_value,
+            np.where(chain.offered, action_value, np.nan),
             np.where(np.isnan(recurrent), (first_weights * state_action_value).sum(axis=-1), recurrent),
             state_action_value,
         )
@@ -121,45 +151,55 @@ def values(model: Model, policy: ArrayLike) -> Values:
     return Values(*_each(model, chain, policy, compute))
 
 
-def gradient(model: Model, policy: ArrayLike, discount: float | None = None) -> PolicyTable:
-    """The gradient of the average reward, or with `discount` of the discounted value, along the simplex.
+def gradient(
+    model: Model, policy: ArrayLike, discount: float | None = None, *, objective: Choice = None
+) -> PolicyTable:
+    """The gradient of the value along the simplex. It is NaN where the value is infinite.
 
-    With one closed class it is P(m) [Q(m, a) - V(m)] (Theorem 1). With several, it also counts how the policy
-    changes the chance of ending in each.
+    For the average reward it is P(m) [Q(m, a) - V(m)] (Theorem 1), and with several closed classes it also counts how
+    the policy changes the chance of ending in each. For an episode, its visits to m stand for P(m), and Q and V are
+    the reward still to come.
     """
-    chain, gamma = chain_of(model), 1 if discount is None else checked_discount(discount)
-    scale = 1 if discount is None else 1 / (1 - gamma)
-    return _each(model, chain, policy, lambda batch: (scale * rate_and_gradient(chain, batch, gamma)[1],))[0]
+    chain = chain_of(model, objective_of(model, objective, discount))
+    found, _, slope, _ = _each(model, chain, policy, lambda batch: slopes(chain, batch))
+    return np.where(np.isfinite(found)[..., None, None], slope, np.nan)
 
 
-def is_local_maximum(model: Model, policy: ArrayLike, tolerance: float = 1e-6) -> Bool[np.ndarray, "*policies"]:
-    """The paper's test [11]: no P(m) [Q(m, a) - V(m)] is above `tolerance` times the range of mean rewards.
+def is_local_maximum(
+    model: Model, policy: ArrayLike, tolerance: float = 1e-6, *, objective: Choice = None, discount: float | None = None
+) -> Bool[np.ndarray, "*policies"]:
+    """The paper's test [11]: no entry of the gradient is above `tolerance` times the rewards that the policy meets.
 
     It is a first-order test, so a saddle point passes too.
     """
-    return gradient(model, policy).max(axis=(-2, -1)) <= tolerance * np.ptp(chain_of(model).reward)
+    chain = chain_of(model, objective_of(model, objective, discount))
+    found, magnitude, slope, _ = _each(model, chain, policy, lambda batch: slopes(chain, batch))
+    rewards = chain.reward[chain.possible]
+    scale = np.maximum(10 * magnitude, np.median(np.abs(rewards)))  # A penalty that the policy avoids sets no scale,
+    scale = scale if chain.objective.episodic else np.minimum(scale, np.ptp(rewards))  # and nor does an offset.
+    return np.isfinite(found) & (slope.max(axis=(-2, -1)) <= tolerance * scale)
 
 
-def rate_and_gradient(chain: Chain, policies: Policies, discount: float) -> tuple[np.ndarray, Policies, np.ndarray]:
-    """`Chain.reward_rate`, its gradient, and P(m)[policy, message, 1]."""
-    limit, reward = chain.solve(policies, discount, values=True)
-    quality = chain.reward[..., None] + discount * chain.ahead(limit.bias)
-    slope = chain.by_message(limit.occupancy[:, None] * quality + limit.detours[:, None] * chain.ahead(limit.gain))
-    slope -= (policies * slope).sum(axis=-1, keepdims=True)
-    return total_over_nodes(limit.occupancy * reward), slope, chain.by_message(limit.occupancy[:, None])
+def _matched(model: Model, policy: ArrayLike) -> ArrayLike:
+    if not isinstance(model, TracedModel):
+        require_model(model)
+    return matched(policy, model.messages, model.actions)
 
 
-def checked_discount(discount: float | None) -> float:
-    if discount is None or not 0 <= discount < 1:
-        raise ValueError(f"A discounted value needs a discount from 0 to below 1, not {discount}.")
-    return float(discount)
+def tables_for(model: Model, policy: ArrayLike) -> PolicyTable:
+    """The policies in float64, with a `Policy`'s rows and columns matched to the model's by name."""
+    if is_traced(policy):
+        raise TypeError(
+            "Only average_reward, discounted_value, return_per_episode, value and values take a traced policy."
+        )
+    return checked_policy(_matched(model, policy), model.num_messages, model.num_actions, model.offered)
 
 
 def _each(
     model: Model, chain: Chain, policy: ArrayLike, compute: Callable[[Policies], tuple[np.ndarray, ...]]
 ) -> list[np.ndarray]:
     """Check the policies, compute in batches, and give the results the policies' leading axes."""
-    table = checked_policy(policy, model.num_messages, model.num_actions)
+    table = tables_for(model, policy)
     results = [compute(batch) for batch in chain.batches(table.reshape(-1, *table.shape[-2:]))]
     columns = (np.concatenate(column) for column in zip(*results, strict=True))
     return [column.reshape(table.shape[:-2] + column.shape[1:])[()] for column in columns]

@@ -10,7 +10,7 @@ from jaxpomdp.models.model import Model
 from jaxpomdp.storage.files import PathLike
 
 
-def load(source: PathLike) -> Model:
+def load(source: PathLike, *, property: str | None = None, constants: str | None = None) -> Model:
     """The model in a file, as written, or a built-in problem such as "4x3" or "tmaze:length=10".
 
     A cost model's sign is flipped. A file comes before a built-in problem of the same name.

@@ -1,160 +1,172 @@
 """One ascent of the default learner: the paper's estimator and projected step, made free of any scale.
 
-Times below are in units of 10⁵ steps. The constants were fitted together on some fifty models of many kinds, most
-by an evolution strategy; docs/method.md gives the reason for each departure from the paper.
+Times are in units of 10⁵ steps. docs/method.md gives the reason for each departure from the paper.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxpomdp import estimators, simplex
-from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, sum_along
-from jaxpomdp.numerics.sums import Sums
-from jaxpomdp.protocols import Transition
+from jaxpomdp import simplex
+from jaxpomdp.learners import horizons
+from jaxpomdp.learners.horizons import Evidence
+from jaxpomdp.learners.penalties import Pairs
+from jaxpomdp.learners.returns import BlockSums
+from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, ratio_or_zero, sum_along
 
 UNIT = 1e5
-SPARSITY_POWER, CORRELATION_POWER = 0.2, 0.1  # How the horizon grows with rare rewards, and with slow ones.
-ACTIONS_POWER = 0.2  # How the step grows with the number of actions.
+AVERAGING = 2.5  # Averages cover about the last 1 / AVERAGING of an ascent,
+LONGEST_AVERAGE = 1e4  # but no more blocks than this, past which float32 would drop their increments.
+CAUTION = 12.0  # In a row's scale, the variance of its advantages' noise counts this many times.
+POOLING = 0.7  # The share of a row's scale that comes from all rows.
+LONGEST_DIRECTION = 40.0  # In units of that scale.
+ROWS_POWER, RARITY_POWER, MANY_ROWS = 0.7, 0.2, 32  # A row that gets fewer of the steps takes longer ones.
 # With many messages each row sees few steps at first, and long early steps fix it on noise. So for each message
 # past the first FEW_MESSAGES, the step's schedule starts DELAY steps further on.
 FEW_MESSAGES, DELAY = 16, 5000
-BASELINE_RATE, SCALE_RATE = 0.35, 1.0  # As shares of the rate of forgetting.
-POOLING = 0.4  # The share of a row's scale that comes from all rows.
-LONGEST_STEP = 40.0  # In units of that scale.
-AVERAGING = 2.25  # Averages cover about the last 1 / AVERAGING of an ascent,
-LONGEST_AVERAGE = 1e4  # but no more blocks than this, past which float32 would drop their increments.
-PUSH, NOISE = 0.85, 0.16  # The last step's length, and the mean advantage that it takes for noise.
 LEAST_FLOOR = 3e-4  # The reported policy keeps this share of all actions, so that it cannot stick for ever.
+
+
+class Terms(NamedTuple):
+    """What an ascent is told for one block."""
+
+    block: int  # Steps, of all copies together.
+    episodic: bool
+    offered: Any
+    hopeless: Pairs
+    floor: PerLearner  # The share of uniform actions.
+    step_size: PerLearner
+    window: PerLearner
+    horizon: PerLearner
 
 
 class Ascent(NamedTuple):
     policy: PerPair  # The one that acts.
-    trace: PerPair  # B
-    sums: Sums  # These and the next two forget the past, at a rate that falls.
-    deviation: PerLearner  # Σ |r - R|
-    squares: PerLearner  # Σ (r - R)²
-    discount: PerLearner
-    mean_reward: PerLearner  # R
+    passes: PerPair  # π without its floor, over π. Weighed by that, the cost of exploring enters no earlier return.
+    # These three forget the past, at a rate that falls. Rewards enter less `centre`, so there is no D.
+    returns: PerPair  # S
+    visits: PerPair  # K
+    noise: PerMessage  # The variance of S.
+    centre: PerLearner  # R. It is 0 under an episodic objective.
     baseline: PerMessage  # V(m), smoothed.
-    scale: PerMessage  # The mean square of the row's advantages.
+    spread: PerMessage  # The mean square of the row's advantages.
+    evidence: Evidence
     age: Int[Array, "*learners"]  # In blocks.
+    head_start: PerLearner  # Blocks that count for its schedules, though it has no data from them.
     # Averages over the later part of the ascent.
     average: PerPair  # Of the policy, without its floor.
-    drift: PerPair  # Of the scaled advantage.
-    earned: PerLearner  # Of the blocks' mean rewards,
-    variance: PerLearner  # and of their squared deviations.
+    floored: PerPair  # Of whether the action is at its floor.
+
+    def time(self, block: int) -> PerLearner:
+        """At the end of the next block."""
+        return (self.age + self.head_start + 1) * (block / UNIT)
 
     @property
-    def span(self) -> PerLearner:
-        """How many blocks those averages are worth."""
-        return jnp.clip(self.age.astype(jnp.float32) / AVERAGING, 1, LONGEST_AVERAGE)
+    def share(self) -> PerMessage:
+        """P(m)"""
+        seen = sum_along(self.visits, 1)[:, 0]
+        return ratio_or_zero(seen, sum_along(seen, 0))
 
 
-def start(policy: PerPair) -> Ascent:
-    table, scalar = jnp.zeros_like(policy), jnp.zeros_like(policy[0, 0])
-    sums, rows = Sums(table, table, table, scalar, scalar), table[:, 0]
+def span(blocks: Array) -> PerLearner:
+    """How many of so many blocks an average is worth."""
+    return jnp.clip(blocks.astype(jnp.float32) / AVERAGING, 1, LONGEST_AVERAGE)
+
+
+def start(policy: PerPair, centre: PerLearner) -> Ascent:
+    table, rows, zero = jnp.zeros_like(policy), jnp.zeros_like(policy[:, 0]), jnp.zeros_like(centre)
+    evidence = horizons.no_evidence(policy)
     return Ascent(
-        policy,
-        table,
-        sums,
-        scalar,
-        scalar,
-        scalar + 0.5,
-        scalar,
-        rows,
-        rows,
-        scalar.astype(jnp.int32),
-        policy,
-        table,
-        scalar,
-        scalar,
+        policy, table + 1, table, table, rows, centre, rows, rows, evidence, zero.astype(jnp.int32), zero, policy, table
     )
 
 
-def absorb(ascent: Ascent, block: Transition) -> Ascent:
-    """Add steps to the sums. The baseline puts V in place of the tail that γ cuts off."""
-    trace, added = estimators.block_sums(ascent.trace, block, ascent.discount, ascent.baseline)
-    centred = block.reward - ascent.mean_reward
-    return ascent._replace(
-        trace=trace,
-        sums=Sums(*map(jnp.add, ascent.sums, added)),
-        deviation=ascent.deviation + jnp.abs(centred).sum(axis=0),
-        squares=ascent.squares + (centred**2).sum(axis=0),
+def improve(ascent: Ascent, new: BlockSums, terms: Terms) -> Ascent:
+    """Take in a block's sums, and take one projected step."""
+    time = ascent.time(terms.block)
+    forgetting = jnp.minimum(terms.block / (terms.window * jnp.sqrt(time)), 1)
+    ascent = ascent._replace(age=ascent.age + 1, passes=jnp.where(terms.hopeless, 0, ascent.passes))
+    ascent, advantage = _estimate(ascent, new, forgetting, terms)
+    ascent, scale = _rescale(ascent, advantage, forgetting, terms)
+    evidence = horizons.weighed(ascent.evidence, new, scale, 1 / span(ascent.age), time, terms.horizon)
+    ascent = _step(ascent._replace(evidence=evidence), advantage, scale, time, terms)
+    kept = jnp.exp(-forgetting)
+    return ascent._replace(returns=kept * ascent.returns, visits=kept * ascent.visits, noise=kept**2 * ascent.noise)
+
+
+def _row_mean(sums: PerPair, visits: PerPair, passes: PerPair) -> PerPair:
+    """Per visit, under the policy without its floor."""
+    return ratio_or_zero(sum_along(passes * sums, 1), sum_along(passes * visits, 1))
+
+
+def _estimate(ascent: Ascent, new: BlockSums, forgetting: PerLearner, terms: Terms) -> tuple[Ascent, PerPair]:
+    """Q = S / K, V = Σ w S / Σ w K with w = `passes`, and the advantage Q - V. R and the baseline follow them."""
+    added, passes = horizons.blended(new, ascent.evidence), ascent.passes
+    ascent = ascent._replace(returns=ascent.returns + added, visits=ascent.visits + new.visits)
+    value, counted = _row_mean(ascent.returns, ascent.visits, passes), sum_along(passes * ascent.visits, 1)
+    advantage = (ascent.returns - ascent.visits * value) / (ascent.visits + 1)  # The 1 lets a lone old return fade.
+
+    # What a whole row gains or loses in a block is no noise in its advantages.
+    residual = added - new.visits * ratio_or_zero(ascent.returns, ascent.visits)
+    residual -= new.visits * _row_mean(residual, new.visits, passes)
+    noise = ascent.noise + sum_along(ratio_or_zero(jnp.minimum(passes, 1) * residual**2, ascent.policy), 1)[:, 0]
+    baseline = ascent.baseline + (forgetting * counted / (counted + 1) * (value - ascent.baseline[:, None]))[:, 0]
+    if not terms.episodic:  # V is then relative, with a mean of 0.
+        centre = ascent.centre + jnp.maximum(forgetting, 1 / ascent.age.astype(jnp.float32)) * new.passed / terms.block
+        ascent, baseline = ascent._replace(centre=centre), baseline - sum_along(ascent.share * baseline, 0)
+    return ascent._replace(noise=noise, baseline=baseline), advantage
+
+
+def _rescale(ascent: Ascent, advantage: PerPair, forgetting: PerLearner, terms: Terms) -> tuple[Ascent, PerPair]:
+    """scale² = mean Σ π (Q - V)² + CAUTION variance, pooled with the other rows'.
+
+    A clear advantage then gives a step of about the full length, and one that is all noise a much shorter one.
+    """
+    square = sum_along(jnp.where(terms.hopeless, 0, ascent.policy * advantage**2), 1)[:, 0]
+    rate = jnp.maximum(forgetting / 2, 1 / ascent.age.astype(jnp.float32))
+    ascent = ascent._replace(spread=ascent.spread + rate * (square - ascent.spread))
+    own = ascent.spread + CAUTION * ascent.noise / (sum_along(ascent.visits, 1)[:, 0] + 1) ** 2
+    return ascent, jnp.sqrt((1 - POOLING) * own + POOLING * sum_along(ascent.share * own, 0))[:, None]
+
+
+def _step(ascent: Ascent, advantage: PerPair, scale: PerPair, time: PerLearner, terms: Terms) -> Ascent:
+    """π ← projection of π + ε √(A π) (Q - V) / scale, above a floor [12].
+
+    A rare action's estimate is noisy, so it moves less. Projecting in the same metric keeps the fixed points.
+    """
+    policy, messages = ascent.policy, len(ascent.policy)
+    direction = jnp.where(advantage == 0, 0, jnp.clip(advantage / scale, -LONGEST_DIRECTION, LONGEST_DIRECTION))
+    direction = jnp.where(terms.hopeless & (advantage <= 0), -LONGEST_DIRECTION, direction)
+    rarity = (min(messages, MANY_ROWS) / 4) ** ROWS_POWER * (messages * ascent.share[:, None] + 0.1) ** -RARITY_POWER
+    delayed = time + max(messages - FEW_MESSAGES, 0) * DELAY / UNIT
+    length = jnp.minimum(terms.step_size * (terms.block / 250) * rarity / jnp.sqrt(delayed), 0.5)
+
+    actions = policy.shape[1] if terms.offered is True else terms.offered.sum(axis=1, keepdims=True).astype("float32")
+    weights, floor = jnp.sqrt(actions * policy), terms.floor / actions
+    policy = _normalised(
+        simplex.project_offered(policy + length * weights * direction, floor, 1, weights, terms.offered)
     )
-
-
-def improve(
-    ascent: Ascent, earned: PerLearner, block: int, *, step_size: Array, horizon: Array, window: Array, floor: Array
-) -> Ascent:
-    """Take one projected step after a block whose mean reward was `earned`."""
-    sums, policy, age = ascent.sums, ascent.policy, ascent.age + 1
-    actions, blocks = policy.shape[1], age.astype(jnp.float32)
-    root = jnp.sqrt(blocks * (block / UNIT))
-    forgetting = jnp.minimum(block / (window * root), 1)
-
-    mean_reward = sums.reward / sums.steps
-    centred, seen = sums.returns - mean_reward * sums.weights, sum_along(sums.visits, 1)
-    value = _ratio_or_zero(sum_along(centred, 1), seen)
-    advantage = (centred - sums.visits * value) / (sums.visits + 1)  # The 1 lets a lone old return fade.
-    baseline = (
-        ascent.baseline + (BASELINE_RATE * forgetting * (value - ascent.baseline[:, None]) * seen / (seen + 1))[:, 0]
-    )
-    share = seen[:, 0] / sums.steps
-
-    square = sum_along(policy * advantage**2, 1)[:, 0]
-    scale = ascent.scale + jnp.maximum(SCALE_RATE * forgetting, 1 / blocks) * (square - ascent.scale)
-    pooled = (1 - POOLING) * scale + POOLING * sum_along(share * scale, 0)
-    direction = jnp.clip(_ratio_or_zero(advantage, jnp.sqrt(pooled)[:, None]), -LONGEST_STEP, LONGEST_STEP)
-    # A rare action's estimate is noisy, so it moves less. Projecting in the same metric keeps the fixed points.
-    weights = jnp.sqrt(actions * policy)
-    delayed = jnp.sqrt(root**2 + max(len(policy) - FEW_MESSAGES, 0) * DELAY / UNIT)
-    length = jnp.minimum(step_size * (actions / 4) ** ACTIONS_POWER * (block / 250) / delayed, 0.5)
-    policy = _projected(policy + length * weights * direction, floor / actions, weights)
-
-    ascent = ascent._replace(age=age)
-    rate, surprise = 1 / ascent.span, earned - ascent.earned
-    bare = jnp.maximum(policy - 0.98 * floor / actions, 0)
-    variance = (1 - rate) * (ascent.variance + rate * surprise**2)
-    # For a reward that comes once in n steps, the first ratio is n / 4. The second is the rewards' correlation time.
-    sparsity = jnp.clip(_ratio_or_zero(ascent.squares / sums.steps, (ascent.deviation / sums.steps) ** 2), 1, 1e3)
-    correlation = jnp.clip(_ratio_or_zero(block * variance, ascent.squares / sums.steps), 1, block)
-    steps_ahead = horizon * jnp.sqrt(root) * sparsity**SPARSITY_POWER * correlation**CORRELATION_POWER
+    bare, rate = _normalised(jnp.maximum(policy - 1.001 * floor, 0)), 1 / span(ascent.age)
     return ascent._replace(
         policy=policy,
-        sums=Sums(*(jnp.exp(-forgetting) * part for part in sums)),
-        deviation=jnp.exp(-forgetting) * ascent.deviation,
-        squares=jnp.exp(-forgetting) * ascent.squares,
-        discount=1 - 1 / jnp.maximum(steps_ahead, 1),
-        mean_reward=mean_reward,
-        baseline=baseline - sum_along(share * baseline, 0),
-        scale=scale,
-        average=ascent.average + rate * (bare / sum_along(bare, 1) - ascent.average),
-        drift=ascent.drift + rate * (direction - ascent.drift),
-        earned=ascent.earned + rate * surprise,
-        variance=variance,
+        passes=ratio_or_zero(bare, policy),
+        average=ascent.average + rate * (bare - ascent.average),
+        floored=ascent.floored + rate * ((bare == 0) - ascent.floored),
     )
 
 
-def reported(ascent: Ascent, block: int) -> PerPair:
-    """The averaged policy, after one last step along the advantages that have kept their sign.
+def reported(ascent: Ascent, block: int, offered: Any, hopeless: Pairs) -> PerPair:
+    """The averaged policy, without the actions that only noise has lifted off their floor.
 
-    Noise holds bad actions a little above the floor. Their mean advantage stays negative, and this step removes them.
-    Where the best policy mixes actions their mean advantages are near 0, and it does nothing.
+    Such an action falls back there again and again. One that the best policy mixes in hardly ever does.
     """
-    reach = jnp.sqrt(jnp.sqrt(ascent.span * (AVERAGING * block / UNIT)))
-    clear = jnp.sign(ascent.drift) * jnp.maximum(reach * jnp.abs(ascent.drift) - NOISE, 0)
-    weights = jnp.sqrt(ascent.average)
-    floor = LEAST_FLOOR / (reach**2 * ascent.average.shape[1])
-    return _projected(ascent.average + PUSH * weights * clear, floor, weights)
+    kept = _normalised(ascent.average * (1.001 - ascent.floored * jnp.sqrt(ascent.floored)) ** 4)
+    floor = LEAST_FLOOR / jnp.sqrt(ascent.time(block)) / kept.shape[1]
+    return _normalised(
+        jnp.where(offered & ~(hopeless & (kept < jnp.minimum(0.5, kept.max(axis=1, keepdims=True)))), kept + floor, 0)
+    )
 
 
-def _projected(points: PerPair, floor: PerLearner, weights: PerPair) -> PerPair:
-    policy = simplex.project(points, floor, 1, weights)
-    return policy / sum_along(policy, 1)
-
-
-def _ratio_or_zero(top: Array, bottom: Array) -> Array:
-    """0 where the bottom is 0. Adding a small number to it instead would bring in a scale."""
-    return jnp.where(bottom == 0, 0, top / bottom)
+def _normalised(rows: PerPair) -> PerPair:
+    return rows / sum_along(rows, 1)

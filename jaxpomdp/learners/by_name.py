@@ -26,14 +26,14 @@ def _kind(name: str) -> Any:
     return LEARNERS[key]
 
 
-def setting_names(name: str) -> list[str]:
-    return [field.name for field in dataclasses.fields(_kind(name))]
+def defaults_of(name: str) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(_kind(name)) if "range" in field.metadata}
 
 
 def named(name: str, /, **settings: Any) -> Learner:
     for key in settings:
-        if key not in setting_names(name):
-            raise ValueError(f"The learner {name!r} has no setting {key!r}. {suggestion(key, setting_names(name))}")
+        if key not in defaults_of(name):
+            raise ValueError(f"The learner {name!r} has no setting {key!r}. {suggestion(key, defaults_of(name))}")
     return _kind(name)(**settings)
 
 

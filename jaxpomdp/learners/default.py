@@ -1,151 +1,218 @@
 """The default learner: an ascent, and trials of other ascents that replace it if they earn more."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, Float, Int
 
 from jaxpomdp import simplex
-from jaxpomdp.learners import ascent
-from jaxpomdp.learners.ascent import UNIT, Ascent
-from jaxpomdp.learners.settings import Setting, setting
+from jaxpomdp.learners import ascent, horizons, penalties, returns, trials
+from jaxpomdp.learners.ascent import UNIT, Ascent, Terms
+from jaxpomdp.learners.built_in import BuiltIn, Setting, setting
+from jaxpomdp.learners.penalties import Penalties
+from jaxpomdp.learners.returns import BlockSums, Rule
+from jaxpomdp.learners.trials import Record
 from jaxpomdp.numerics import streams
-from jaxpomdp.numerics.indexing import PerLearner, PerPair, one_hot, sum_along, where
-from jaxpomdp.numerics.xla import one_kernel
-from jaxpomdp.protocols import Actor, BlockLearner, Transition
+from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, ratio_or_zero, sum_along, where
+from jaxpomdp.numerics.streams import Words
+from jaxpomdp.numerics.xla import if_any, one_kernel
+from jaxpomdp.protocols import Actor, Flag, Transition
 
 REVIEW_EVERY = 4  # Blocks. Learners side by side then decide together, and skip that work in between.
-FIRST_TRIAL = 35_000  # Steps before it.
-TRIAL = 850  # A trial's first length in steps, at time 1. It doubles while the challenger stays close.
-LONGEST_TRIAL = 0.3  # As a share of all steps so far.
-WIN, HOPE = 1.9, 2.3  # Standard errors: the lead that wins, and the lag that ends a trial.
-CAUTION = 6.0  # A lead measured over n blocks needs CAUTION / n more, since its standard error is itself uncertain.
-DISTINCT = 0.25  # A challenger nearer than this to the champion, in total variation, is climbing the same hill.
-INHERITED = 0.45  # A challenger keeps up to this share of the champion's rows,
-SOFTENING = 0.05  # and has this share of the uniform policy.
+
+
+class Contestant(NamedTuple):
+    ascent: Ascent
+    record: Record
 
 
 class DefaultState(NamedTuple):
-    running: Ascent
-    waiting: Ascent  # The champion, during a trial.
-    on_trial: Bool[Array, "*learners"]
-    review: PerLearner  # The age of the running ascent, in blocks, at which the next decision falls.
+    running: Contestant
+    waiting: Contestant  # The champion, during a trial.
+    trace: Float[Array, "messages actions copies *learners"]  # B
+    penalties: Penalties
     blocks: Int[Array, "*learners"]
-    offset: PerLearner  # The first reward. It is taken off all, so that their offset cannot cost any accuracy.
-    # The block so far.
-    steps: Int[Array, "*learners"]
-    reward: PerLearner
-    digest: UInt32[Array, "*learners"]  # Of the actions taken: the randomness for a challenger's start.
+    on_trial: Flag
+    review: PerLearner  # The age of the running ascent, in blocks, at which the next decision falls.
+    won: PerLearner  # The block at which a challenger last won.
+    digest: Bits  # Of the steps taken: the randomness for a challenger's start.
+    pending: tuple[Int[Array, ""], Transition] | None  # In a loop of single steps: those of the block so far.
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Default(BlockLearner):
+class Default(BuiltIn):
     """The paper's method with nothing to tune. The settings are the values at 10⁵ steps of schedules in the steps t.
 
     `update` takes one transition or a block of them. The policy changes once every `block_size` steps either way.
     """
 
-    fusable = True
+    fusable = trusted = takes_copies = True
     revision = 2
 
-    step_size: Setting = setting(0.0045)  # Falls as t^(-1/2).
-    horizon: Setting = setting(14.0)  # 1 / (1 - γ) for dense, uncorrelated rewards. Grows as t^(1/4).
-    window: Setting = setting(6500.0, low=1)  # Steps that the estimator remembers. Grows as t^(1/2).
-    floor: Setting = setting(0.02, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
-    trials: Setting = setting(0.33, high=0.9)  # The share of steps spent on challengers. With 0 there are none.
+    step_size: Setting = setting(0.004)  # Falls as t^(-1/2).
+    horizon: Setting = setting(0.0)  # 1 / (1 - γ), which grows as t^(1/4). With 0 it is chosen from the data.
+    window: Setting = setting(15_000.0, low=1)  # Steps that the estimator remembers. Grows as t^(1/2).
+    floor: Setting = setting(0.015, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
+    trials: Setting = setting(
+        0.3, high=0.9
+    )  # The share of steps for challengers, while they win. With 0 there are none.
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         """Long enough that the work on the whole table, once a block, costs little beside the steps."""
         entries = num_messages * num_actions
         return 250 if entries <= 500 else 500 if entries <= 2000 else 1000
 
+    def _block(self, state: DefaultState) -> int:
+        return self.block_size(*state.trace.shape[:2]) * self.outline.copies
+
     def init(self, num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> DefaultState:
-        first = ascent.start(jnp.full((num_messages, num_actions, *learners), 1 / num_actions, jnp.float32))
-        zero, count = first.earned, first.age
-        review = zero + FIRST_TRIAL / self.block_size(num_messages, num_actions)
-        return DefaultState(first, first, zero > 0, review, count, zero, count, zero, count.astype(jnp.uint32))
+        size, zero = self.block_size(num_messages, num_actions), jnp.zeros(learners, jnp.float32)
+        first = Contestant(
+            ascent.start(self.uniform(num_messages, num_actions, *learners), zero), trials.no_record(zero)
+        )
+        return DefaultState(
+            running=first,
+            waiting=first,
+            trace=jnp.zeros((num_messages, num_actions, self.outline.copies, *learners), jnp.float32),
+            penalties=penalties.none_known(first.ascent.policy),
+            blocks=first.ascent.age,
+            on_trial=zero > 0,
+            review=zero + max(trials.FIRST_TRIAL / (size * self.outline.copies), 32),
+            won=zero,
+            digest=zero.astype(jnp.uint32),
+            pending=(jnp.int32(0), Transition.blank(size, *learners)),
+        )
+
+    def begin(self, bits: Words, num_messages: int, num_actions: int) -> DefaultState:
+        return self.init(num_messages, num_actions, bits[0].shape)._replace(digest=bits[0], pending=None)
 
     def start_from(self, state: DefaultState, policy: PerPair, steps: PerLearner) -> DefaultState:
-        blocks = (steps / self._block(state)).astype(jnp.int32)
-        running = ascent.start((1 - SOFTENING) * policy + SOFTENING / policy.shape[1])
-        running = running._replace(age=blocks, average=policy)
-        return state._replace(running=running, blocks=blocks, review=state.review + blocks)
+        """Its steps are as short as they would be by then. A little of the uniform policy has every action tried."""
+        blocks = jnp.floor(steps / self._block(state))
+        own = ascent.start(0.99 * policy + 0.01 * self.uniform(*policy.shape), 0 * blocks)
+        running = state.running._replace(ascent=own._replace(head_start=blocks, average=policy))
+        return state._replace(running=running, blocks=blocks.astype(jnp.int32))
+
+    def _lanes(self, table: Array) -> Array:
+        return jnp.tile(table, self.outline.copies) if self.outline.copies > 1 else table
+
+    def acting(self, state: DefaultState) -> PerPair:
+        return self._lanes(state.running.ascent.policy)
 
     def actor(self, state: DefaultState) -> Actor:
-        choose = simplex.sampler(state.running.policy)
+        choose = simplex.sampler(self.acting(state))
         return lambda bits, message: choose(bits[0], message)
 
-    def policy(self, state: DefaultState) -> PerPair:
-        return ascent.reported(where(state.on_trial, state.waiting, state.running), self._block(state))
+    def _champion(self, state: DefaultState) -> Ascent:
+        return where(state.on_trial, state.waiting.ascent, state.running.ascent)
 
-    def _block(self, state: DefaultState) -> int:
-        return self.block_size(*state.running.policy.shape[:2])
+    def policy(self, state: DefaultState) -> PerPair:
+        hopeless = state.penalties.hopeless
+        return ascent.reported(self._champion(state), self._block(state), self.offered(hopeless.shape), hopeless)
+
+    def estimates(self, state: DefaultState) -> dict[str, Array]:
+        own = self._champion(state)
+        horizon = horizons.effective(own.evidence, horizons.ladder(own.time(self._block(state)), self.horizon))
+        return {"V": own.baseline, "Q": ratio_or_zero(own.returns, own.visits), "horizon": horizon}
+
+    def _discounts(self, state: DefaultState) -> Array:
+        return 1 - 1 / horizons.ladder(state.running.ascent.time(self._block(state)), self.horizon)
+
+    def rule(self, state: DefaultState) -> Rule:
+        own = state.running.ascent
+        passes = jnp.where(state.penalties.hopeless, 0, own.passes)
+        return Rule(*map(self._lanes, (self._discounts(state), own.centre, own.baseline, passes)))
+
+    def block_sums(self, state: DefaultState, block: Transition, summed: tuple | None = None) -> BlockSums:
+        return returns.block_sums(self.rule(state), block, self.episodic, summed)
 
     def update(self, state: DefaultState, transition: Transition) -> DefaultState:
-        steps = Transition(*(jnp.asarray(column).reshape(-1, *state.offset.shape) for column in transition[:4]))
-        count = len(steps.reward)
-        offset = jnp.where(
-            (state.running.sums.steps + state.waiting.sums.steps) == 0, steps.reward[0], state.offset
-        ).astype(jnp.float32)
-        steps = steps._replace(reward=(steps.reward - offset).astype(jnp.float32))
-        place = (state.steps + jnp.arange(count).reshape(-1, *(1,) * offset.ndim)).astype(jnp.uint32)
-        digest = (steps.action.astype(jnp.uint32) * (place**3 * jnp.uint32(0x9E3779B1) | 1)).sum(0, jnp.uint32)
-        state = state._replace(
-            running=ascent.absorb(state.running, steps),
-            offset=offset,
-            steps=state.steps + count,
-            reward=state.reward + steps.reward.sum(axis=0),
-            digest=state.digest + digest,
-        )
-        if count >= self._block(state):
-            return one_kernel(lambda: self._end_block(state))
-        due = state.steps >= self._block(state)
-        return jax.lax.cond(due.any(), lambda: where(due, self._end_block(state), state), lambda: state)
+        """Steps wait in the state until there is a block of them. An index out of range turns the state into NaN."""
+        steps = transition.checked(*state.trace.shape[:2])
+        if state.pending is None:
+            return self.learn(state, steps)
 
-    def _end_block(self, state: DefaultState) -> DefaultState:
-        block, blocks = self._block(state), state.blocks + 1
+        def is_full(state: Any) -> Array:
+            return state.pending[0] == len(state.pending[1].reward)
+
+        def emptied(state: Any) -> DefaultState:
+            count, block = state.pending
+            return self.learn(state._replace(pending=None), block)._replace(pending=(0 * count, block))
+
+        def push(state: Any, step: Transition) -> tuple[DefaultState, None]:
+            count, block = state.pending
+            block = jax.tree.map(lambda column, entry: column.at[count].set(entry), block, step)
+            # A loop, since under `vmap` a branch would be taken at every step.
+            return jax.lax.while_loop(is_full, emptied, state._replace(pending=(count + 1, block))), None
+
+        return jax.lax.scan(push, state, jax.tree.map(lambda column: column.reshape(-1, *state.blocks.shape), steps))[0]
+
+    def learn(self, state: DefaultState, transition: Transition, summed: tuple | None = None) -> DefaultState:
+        new = self.block_sums(state, transition, summed)
+        highest = transition.reward.reshape(-1, *state.blocks.shape).max(axis=0)
+        return one_kernel(lambda: self._end_block(state, new, highest))
+
+    def _end_block(self, state: DefaultState, new: BlockSums, highest: PerLearner) -> DefaultState:
+        (own, record), block, blocks = state.running, self._block(state), state.blocks + 1
+        new, trace = returns.pooled(new, state.trace, self._discounts(state)[-1])
+        offered = self.offered(own.policy.shape)
+        known, shock = penalties.noted(state.penalties, new, own.centre, highest, offered, self.episodic)
+        # The first block only shows where the rewards lie. Like one with a shock, it is then dropped.
+        dropped = shock | (state.penalties.highest == -jnp.inf)
+        record = where(dropped, record, record.plus(new.passed + own.centre * block, new.ticks))
+        digest = streams.scrambled(
+            state.digest + (new.visits.astype(jnp.uint32) ** 3).sum(axis=(0, 1), dtype=jnp.uint32)
+        )
+
         floor = jnp.minimum(self.floor / jnp.sqrt(blocks.astype(jnp.float32) * (block / UNIT)), 0.5)
-        settings = {"step_size": self.step_size, "horizon": self.horizon, "window": self.window, "floor": floor}
-        running = ascent.improve(state.running, state.reward / state.steps, block, **settings)
-        state = state._replace(running=running, blocks=blocks, steps=0 * state.steps, reward=0 * state.reward)
-        due = (running.age >= state.review) & (blocks % REVIEW_EVERY == 0) & (self.trials > 0)
-        return jax.lax.cond(due.any(), lambda: self._decide(state, due), lambda: state)
-
-    def _decide(self, state: DefaultState, due: Bool[Array, "*learners"]) -> DefaultState:
-        """Start a trial, or else crown the challenger, give it longer or drop it."""
-        running, champion, block = state.running, state.waiting, self._block(state)
-        age, blocks = running.age.astype(jnp.float32), state.blocks.astype(jnp.float32)
-        lead = running.earned - champion.earned
-        error = jnp.sqrt(
-            jnp.maximum(running.variance, champion.variance) / running.span + champion.variance / champion.span
+        terms = Terms(block, self.episodic, offered, known.hopeless, floor, self.step_size, self.window, self.horizon)
+        own = ascent.improve(own, BlockSums(*(jnp.where(dropped, 0 * part, part) for part in new)), terms)
+        if not self.episodic:
+            own = own._replace(centre=jnp.where(dropped & (own.age < 16), penalties.usual_reward(known), own.centre))
+        state = state._replace(
+            running=Contestant(own, record), trace=trace, penalties=known, blocks=blocks, digest=digest
         )
-        shifts = sum_along(jnp.abs(running.average - champion.average), 1) * sum_along(champion.sums.visits, 1)
-        distinct = sum_along(shifts, 0)[0, 0] > 2 * DISTINCT * champion.sums.steps
+        due = (own.age >= state.review) & (blocks % REVIEW_EVERY == 0) & (self.trials > 0)
+        return if_any(due, lambda: self._open(self._review(state, due & state.on_trial), due & ~state.on_trial), state)
 
-        opens, judged = due & ~state.on_trial, due & state.on_trial
-        wins = judged & (lead > (WIN + CAUTION / running.span) * error)
-        goes_on = judged & ~wins & (lead > -HOPE * error) & distinct & (age < LONGEST_TRIAL * blocks)
-        loses = judged & ~wins & ~goes_on
-
-        resumed = champion._replace(trace=0 * champion.trace)  # What comes next does not follow its last steps.
-        following = where(opens, ascent.start(self._challenger(state)), where(loses, resumed, running))
-        rest = following.age.astype(jnp.float32) + age * (1 - self.trials) / self.trials
-        first_length = TRIAL / block * jnp.sqrt(jnp.sqrt(blocks * (block / UNIT)))
-        review = jnp.where(opens, first_length, jnp.where(goes_on, 2 * age, jnp.where(due, rest, state.review)))
-        on_trial = (state.on_trial | opens) & ~wins & ~loses
+    def _review(self, state: DefaultState, due: Flag) -> DefaultState:
+        """Crown the challenger, give it twice as long, or drop it. The champion then runs for its own share."""
+        (challenger, record), champion = state.running, state.waiting
+        age, blocks = challenger.age.astype(jnp.float32), state.blocks.astype(jnp.float32)
+        wins, may_win = trials.judged(record, champion.record)
+        goes_on = (
+            ~wins & may_win & trials.is_distinct(challenger, champion.ascent) & (age < trials.LONGEST_TRIAL * blocks)
+        )
+        loses, won = due & ~wins & ~goes_on, jnp.where(due & wins, blocks, state.won)
+        running = where(loses, champion, state.running)
+        share = jnp.where(
+            running.record.is_barren, trials.SEARCHING, trials.share(self.trials, blocks, won, self._block(state))
+        )
+        review = jnp.where(goes_on, 2 * age, running.ascent.age + age * (1 - share) / share)
         return state._replace(
-            running=following, waiting=where(opens, running, champion), on_trial=on_trial, review=review
+            running=running,
+            trace=jnp.where(loses, 0, state.trace),  # What comes next does not follow from the challenger's steps.
+            on_trial=state.on_trial & (~due | goes_on),
+            review=jnp.where(due, review, state.review),
+            won=won,
         )
 
-    def _challenger(self, state: DefaultState) -> PerPair:
-        """A random corner of the simplex in some rows, and the champion's policy in the others."""
-        champion = state.running.average
-        messages, actions, *learners = champion.shape
-        rows = jnp.arange(messages + 1, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners))
-        bits = streams.threefry((state.digest, state.blocks.astype(jnp.uint32)), (rows, jnp.uint32(0)))
-        corner, chance = jnp.moveaxis(one_hot(bits[0][1:] % actions, actions), 0, 1), simplex.uniform(bits[1])
-        mixed = jnp.where((chance[1:] < INHERITED * chance[0])[:, None], champion, corner)
-        return (1 - SOFTENING) * mixed + SOFTENING / actions
+    def _open(self, state: DefaultState, due: Flag) -> DefaultState:
+        """Put the champion aside, and start a challenger."""
+        champion, hopeless = state.running.ascent, state.penalties.hopeless
+        choices = jnp.where(hopeless, 1e-9, 1) * self.uniform(*hopeless.shape)
+        key = (state.digest, state.blocks.astype(jnp.uint32))
+        policy = trials.challenger(champion, choices / sum_along(choices, 1), self.outline.memory, key)
+        fresh = Contestant(ascent.start(policy, champion.centre), trials.no_record(0 * state.won))
+        return state._replace(
+            running=where(due, fresh, state.running),
+            waiting=where(due, state.running, state.waiting),
+            trace=jnp.where(due, 0, state.trace),
+            on_trial=state.on_trial | due,
+            review=jnp.where(
+                due, trials.first_length(state.blocks.astype(jnp.float32), self._block(state)), state.review
+            ),
+        )

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from jaxpomdp import estimators, simplex
+from jaxpomdp import estimators, schedules, simplex
 from jaxpomdp.estimators import Estimate
-from jaxpomdp.learners.settings import Setting, setting
+from jaxpomdp.learners.built_in import BuiltIn, Setting, setting
 from jaxpomdp.numerics.indexing import PerLearner, PerPair, one_hot, row_of, where
 from jaxpomdp.numerics.sums import CompensatedSum
-from jaxpomdp.numerics.xla import own_loop
-from jaxpomdp.protocols import Actor, BlockLearner, Transition
+from jaxpomdp.numerics.xla import if_any, own_loop
+from jaxpomdp.protocols import Actor, Transition
 
 
 class OnlineState(NamedTuple):
@@ -23,22 +23,25 @@ class OnlineState(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Online(BlockLearner):
+class Online(BuiltIn):
     """Equation 12: at every step, π(· | m) ← projection of π(· | m) + ε [Q(m, ·) - V(m)] for the message seen."""
 
-    fusable = True
+    fusable = trusted = True
 
     step_size: Setting = setting(1e-3)  # ε. It multiplies a reward, so a good value depends on the model.
 
     def init(self, num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> OnlineState:
         estimate = estimators.init(num_messages, num_actions, learners)
-        return OnlineState(estimate.trace + 1 / num_actions, estimate)
+        return OnlineState(self.uniform(*estimate.trace.shape), estimate)
 
     def actor(self, state: OnlineState) -> Actor:
         return lambda bits, message: simplex.draw(row_of(state.policy, message), bits[0])
 
-    def update(self, state: OnlineState, transition: Transition) -> OnlineState:
-        estimate, message = estimators.accumulate(state.estimate, transition), jnp.asarray(transition.message)
+    def learn(self, state: OnlineState, transition: Transition) -> OnlineState:
+        estimate, message = (
+            estimators.fold_step(state.estimate, transition, None, self.episodic),
+            jnp.asarray(transition.message),
+        )
 
         def moved() -> Array:
             row = jax.tree.map(lambda sums: row_of(sums, message) if sums.ndim > message.ndim else sums, estimate)
@@ -46,10 +49,17 @@ class Online(BlockLearner):
             return row_of(state.policy, message) + self.step_size * row.action_value
 
         points, seen = own_loop(moved), one_hot(message, len(state.policy))[:, None]
-        return OnlineState(jnp.where(seen, own_loop(lambda: simplex.project(points, axis=0)), state.policy), estimate)
+        offered = self.offered_row(state.policy.shape, message)
+        row = own_loop(
+            lambda: simplex.project(points if offered is True else jnp.where(offered, points, -1e30), axis=0)
+        )
+        return OnlineState(jnp.where(seen, row, state.policy), estimate)
 
     def start_from(self, state: OnlineState, policy: PerPair, steps: PerLearner) -> OnlineState:
         return state._replace(policy=policy)
+
+    def estimates(self, state: OnlineState) -> dict[str, Array]:
+        return _estimates(state.estimate)
 
     def policy(self, state: OnlineState) -> PerPair:
         return state.policy
@@ -64,14 +74,14 @@ class BatchState(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Batch(BlockLearner):
+class Batch(BuiltIn):
     """Hold π for `period` steps, estimate Q and V afresh, and mix in the greedy policy with weight ε (equation 10).
 
     It stops for good once no Q(m, a) - V(m) is positive (equation 11). Estimates are never exactly 0, so "positive"
     means above `tolerance` standard deviations of the reward.
     """
 
-    fusable = True
+    fusable = trusted = True
 
     step_size: Setting = setting(0.05, high=1)
     period: Setting = setting(10_000, low=1)
@@ -80,25 +90,25 @@ class Batch(BlockLearner):
     def init(self, num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> BatchState:
         estimate = estimators.init(num_messages, num_actions, learners)
         return BatchState(
-            estimate.trace + 1 / num_actions, estimate, CompensatedSum.zeros(learners), jnp.zeros(learners, bool)
+            self.uniform(*estimate.trace.shape), estimate, CompensatedSum.zeros(learners), jnp.zeros(learners, bool)
         )
 
     def actor(self, state: BatchState) -> Actor:
         return lambda bits, message: simplex.draw(row_of(state.policy, message), bits[0])
 
-    def update(self, state: BatchState, transition: Transition) -> BatchState:
-        estimate = estimators.accumulate(state.estimate, transition)
+    def learn(self, state: BatchState, transition: Transition) -> BatchState:
+        estimate = estimators.fold_step(state.estimate, transition, None, self.episodic)
         state = state._replace(
             estimate=estimate, squares=state.squares.plus((transition.reward - estimate.offset) ** 2)
         )
         due = estimate.sums.steps.value + estimate.sums.steps.rest >= self.period
-        return jax.lax.cond(due.any(), lambda: where(due, self._improve(state), state), lambda: state)
+        return if_any(due, lambda: where(due, self._improve(state), state), state)
 
     def _improve(self, state: BatchState) -> BatchState:
         estimate, actions = state.estimate, state.policy.shape[1]
         tried = estimate.visits > 0
         advantage = jnp.where(tried, estimate.advantage, -jnp.inf)
-        spread = _deviation(estimate, state.squares)
+        spread = _deviation(estimate, state.squares, self.episodic)
         # While no reward has differed from another, nothing has been learned, and the test says nothing.
         stopped = state.stopped | (advantage.max(axis=(0, 1)) <= self.tolerance * spread) & (spread > 0)
         greedy = jnp.moveaxis(one_hot(advantage.argmax(axis=1), actions), 0, 1)
@@ -109,10 +119,19 @@ class Batch(BlockLearner):
     def start_from(self, state: BatchState, policy: PerPair, steps: PerLearner) -> BatchState:
         return state._replace(policy=policy)
 
+    def estimates(self, state: BatchState) -> dict[str, Array]:
+        return _estimates(state.estimate)
+
     def policy(self, state: BatchState) -> PerPair:
         return state.policy
 
 
-def _deviation(estimate: Estimate, squares: CompensatedSum) -> PerLearner:
+def _estimates(estimate: Estimate) -> dict[str, Array]:
+    horizon = 1 / (1 - schedules.discount(estimate.visits.sum(axis=1)))  # One for each message.
+    return {"V": estimate.message_value, "Q": estimate.action_value, "horizon": horizon}
+
+
+def _deviation(estimate: Estimate, squares: CompensatedSum, episodic: bool) -> PerLearner:
     steps = jnp.maximum(estimate.sums.steps.value, 1)
-    return jnp.sqrt(jnp.maximum(squares.value / steps - (estimate.sums.reward.value / steps) ** 2, 0))
+    mean = 0 if episodic else estimate.sums.reward.value / steps  # In an episode, even a steady reward tells something.
+    return jnp.sqrt(jnp.maximum(squares.value / steps - mean**2, 0))

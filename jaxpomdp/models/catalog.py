@@ -18,6 +18,7 @@ BUILT_IN: dict[str, Callable[..., Model]] = {
     "loadunload": classic.load_unload,
     "tmaze": classic.t_maze,
     "gridworld": mazes.gridworld,
+    "cliff": mazes.cliff,
     "random": random_model,
 }
 

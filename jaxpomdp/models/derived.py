@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from jaxpomdp.models.model import Indices, Model, Reward
+from jaxpomdp.models.model import Model, Origin
+from jaxpomdp.models.rows import Indices, Reward, canonical
 
 
 def derive(model: Model, *, state_of: Indices, action_of: Indices, message_of: Indices, **changes: Any) -> Model:
@@ -19,14 +21,26 @@ def derive(model: Model, *, state_of: Indices, action_of: Indices, message_of: I
         "terminal_override": model.terminal[state_of],
         "ends": None if model.ends is None else model.ends[state_of],
         "cuts": None if model.cuts is None else model.cuts[state_of],
-        "memory_size": 1,
+        "memory": None,
+        "offered": None if model.offered is None else model.offered[message_of][:, action_of],
     }
-    for key, table in changes.items():
-        if sparse.issparse(table):
-            changes[key] = sparse.csr_array(table)
-            changes[key].sum_duplicates()
-            changes[key].eliminate_zeros()
+    changes = {key: canonical(value) if sparse.issparse(value) else value for key, value in changes.items()}
     return dataclasses.replace(model, **(inherited | changes))
+
+
+def wrapped(model: Model, wrap: Callable[..., Model], *arguments: Any) -> Model:
+    """wrap(model, *arguments), which then remembers how it was made."""
+    made = wrap(model, *arguments)
+    return made if made is model else dataclasses.replace(made, origin=Origin(model, wrap, arguments))
+
+
+def rewrapped(model: Model, change: Callable[[Model], Model]) -> Model:
+    """The model that the same wrappers make of the innermost one once `change` has been applied to that."""
+    if model.origin is None:
+        return change(model)
+    inner, wrap, arguments = model.origin
+    changed = rewrapped(inner, change)
+    return model if changed is inner else dataclasses.replace(wrapped(changed, wrap, *arguments), name=model.name)
 
 
 def lettered(names: tuple[str, ...], letter: str) -> list[str]:

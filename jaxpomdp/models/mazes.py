@@ -1,10 +1,11 @@
-"""Grid mazes in which a learner sees only the walls around it."""
+"""Grid mazes. In most, a learner sees only the walls around it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxpomdp.checks.arguments import whole_number
 from jaxpomdp.models.model import Model
 
 Cell = tuple[int, int]
@@ -87,7 +88,40 @@ def cheese() -> Model:
     return _find_the_goal("cheese", _Maze(dict(sorted(marks.items(), key=lambda item: item[1] == "+"))), MOVES)
 
 
-def gridworld() -> Model:
-    """Sutton's 9 by 6 maze, seeing only which of the eight neighbouring cells are walls (Littman 1994)."""
+def gridworld(ends: int = 0) -> Model:
+    """Sutton's 9 by 6 maze, seeing only which of the eight neighbouring cells are walls (Littman 1994).
+
+    With `ends=1` every step costs 1 and the goal ends the episode. Otherwise the goal pays 1 and the maze starts again.
+    """
     maze = _Maze.drawn(".......#+", "..#....#.", "..#....#.", "..#......", ".....#...", ".........")
-    return _find_the_goal("gridworld", maze, MOVES | CORNERS)
+    model = _find_the_goal("gridworld", maze, MOVES | CORNERS)
+    return _ending(model, maze.paying({".": 0, "+": 1}) > 0) if whole_number("ends", ends, least=0, most=1) else model
+
+
+def cliff() -> Model:
+    """Walk along a cliff to the goal at 1 a step; a fall costs 100 (Sutton and Barto 2018, Example 6.6)."""
+    maze = _Maze.drawn(*["." * 12] * 3, "." + "-" * 10 + "+")
+    marks, start = np.array(list(maze.marks.values())), 36
+    moves = maze.moves()
+    rewards = -1 - 99 * moves[..., marks == "-"].sum(axis=-1)
+    moves[..., start] += moves[..., marks == "-"].sum(axis=-1)
+    kept = marks != "-"
+    model = Model.from_arrays(
+        moves[:, kept][..., kept],
+        None,
+        rewards[:, kept],
+        np.eye(len(marks))[start, kept],
+        states=[f"row{y}-column{x}" for (y, x), mark in maze.marks.items() if mark != "-"],
+        actions=tuple(MOVES),
+        name="cliff",
+    )
+    return _ending(model, marks[kept] == "+")
+
+
+def _ending(model: Model, goal: np.ndarray) -> Model:
+    """The maze in which every step costs at least 1 until the goal, where the episode ends."""
+    arrays = model.to_arrays()
+    arrays["transitions"][:, goal] = np.eye(len(goal))[goal]
+    arrays["rewards"] = np.where(goal, 0, np.minimum(model.mean_reward, -1))
+    names = {key: getattr(model, key) for key in ("states", "actions", "messages", "name")}
+    return Model.from_arrays(**arrays, **names)

@@ -1,22 +1,40 @@
 """Models in which a memoryless policy sees more: a memory it writes, its last action, or its last messages."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
 from jaxpomdp.checks.arguments import whole_number
-from jaxpomdp.models.derived import derive, lettered
-from jaxpomdp.models.model import Model, check_sizes, row_indices
+from jaxpomdp.models.derived import derive, lettered, wrapped
+from jaxpomdp.models.model import Model
+from jaxpomdp.models.restarts import with_episodes, with_restarts
+from jaxpomdp.models.rows import check_sizes, row_indices
+from jaxpomdp.policy import Memory
 
-MEMORY_MARK = "__m"
 BLANK = -1
 
 
 def with_memory(model: Model, size: int) -> Model:
-    """Let the policy read and write one of `size` memory states, which is 0 at the start.
+    return _within_episodes(model, _memory, whole_number("The memory size", size))
 
-    Message m with memory k is message m * size + k. Action a * size + k takes action a and writes k.
-    """
-    size = whole_number("The memory size", size)
+
+def with_previous_action(model: Model) -> Model:
+    return _within_episodes(model, _previous_action)
+
+
+def with_history(model: Model, length: int) -> Model:
+    return _within_episodes(model, _history, whole_number("The history length", length, most=64))
+
+
+def _within_episodes(model: Model, wrap: Callable[..., Model], *arguments: int) -> Model:
+    """Apply one of the wrappers below so that what it remembers is cleared by every restart."""
+    if not model.has_episodes:
+        return wrapped(model, wrap, *arguments)
+    return with_restarts(wrapped(with_episodes(model), wrap, *arguments))
+
+
+def _memory(model: Model, size: int) -> Model:
     if size == 1:
         return model
     states, actions, messages = model.num_states, model.num_actions, model.num_messages
@@ -32,7 +50,7 @@ def with_memory(model: Model, size: int) -> Model:
         return sparse.coo_array((table.data.repeat(size**2), (rows.ravel(), columns.ravel())), shape=shape)
 
     def named(names: tuple[str, ...], letter: str) -> tuple[str, ...]:
-        return tuple(f"{name}{MEMORY_MARK}{k}" for name in lettered(names, letter) for k in range(size))
+        return tuple(f"{name}__m{k}" for name in lettered(names, letter) for k in range(size))
 
     first = model.first_override
     return derive(
@@ -48,12 +66,11 @@ def with_memory(model: Model, size: int) -> Model:
         transitions=spread(model.transitions, writes=True),
         emissions=spread(model.emissions, writes=False),
         first_override=None if first is None else sparse.kron(first, sparse.eye_array(size)),
-        memory_size=size,
+        memory=Memory(size, model.messages, model.actions),
     )
 
 
-def with_previous_action(model: Model) -> Model:
-    """Show the last action too: message m after action a is m * num_actions + a. The first a is drawn at random."""
+def _previous_action(model: Model) -> Model:
     states, actions, messages = model.num_states, model.num_actions, model.num_messages
     check_sizes(states, actions, messages * actions)
     rows = row_indices(model.emissions)
@@ -71,9 +88,8 @@ def with_previous_action(model: Model) -> Model:
     )
 
 
-def with_history(model: Model, length: int) -> Model:
-    """Show the last `length` messages, oldest first. Only histories that can occur become messages."""
-    length = whole_number("The history length", length, most=64)
+def _history(model: Model, length: int) -> Model:
+    """Only histories that can occur become messages."""
     if length == 1:
         return model
     actions = model.num_actions
@@ -117,4 +133,5 @@ def with_history(model: Model, length: int) -> Model:
         transitions=sparse.coo_array((outcomes.probability[steps], (rows, targets)), shape=(actions * size, size)),
         emissions=sparse.eye_array(len(messages), format="csr")[np.tile(seen, actions)],
         first_override=None,
+        history_length=model.history_length + length - 1,
     )

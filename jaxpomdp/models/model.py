@@ -3,30 +3,41 @@
 import dataclasses
 import functools
 import hashlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from scipy import sparse
+from scipy import sparse, special
 
-from jaxpomdp.checks.arguments import SUM_TOLERANCE
+from jaxpomdp.checks.arguments import checked_offers, whole_number
+from jaxpomdp.models import arrays, gymnasium_table
+from jaxpomdp.models.rows import (
+    MAX_ENTRIES,
+    MAX_OUTCOMES,
+    Indices,
+    Reward,
+    canonical,
+    check_sizes,
+    mean_over_actions,
+    normalised,
+    row_indices,
+    table_reward,
+)
+from jaxpomdp.objectives import Objective
+from jaxpomdp.policy import Memory
 
-# These keep every flat index of R[a, s, s', m] inside int64, and every (message, action) pair inside 26 bits.
-MAX_SIZE = 10**6  # states, actions or messages
-MAX_PAIRS = 5 * 10**6  # states × actions, and messages × actions
-MAX_ENTRIES = 3 * 10**7  # non-zero entries of one table
-
-Indices = Int[np.ndarray, " cells"]
+FIRST_MESSAGES = ("least-informative", "mean", "none")
 
 
-class Reward(NamedTuple):
-    """R(a, s, s', m) as a function of index arrays: the dense table can be gigabytes where the file is not."""
+class Origin(NamedTuple):
+    """How a wrapper made a model: it is `wrap(inner, *arguments)`."""
 
-    at: Callable[[Indices, Indices, Indices, Indices], Float[np.ndarray, " cells"]]
-    depends_on: tuple[bool, ...]  # One flag per argument. False promises that the argument changes nothing.
+    inner: "Model"
+    wrap: Callable[..., "Model"]
+    arguments: tuple
 
 
 class Outcomes(NamedTuple):
@@ -56,13 +67,21 @@ class Model:
     reward: Reward
     name: str = "model"
     discount: float | None = None
-    values: str = "reward"  # As the file had it. `reward` has a cost's sign flipped already.
+    # What the file calls a value: "reward", "cost" or "chance". `reward` has a cost's sign flipped already.
+    values: str = "reward"
+    offered: Bool[np.ndarray, "messages actions"] | None = None  # None if every message offers every action.
+    time_limit: int | None = None  # The steps after which an episode is cut.
+    objective: Objective | None = None  # If the file states one.
+    must_end: bool = False  # An episode that never ends is worth -∞, whatever it pays.
+    first_message: str = FIRST_MESSAGES[0]  # The rule for it, or "given".
     first_override: sparse.csr_array | None = None
     # Wrappers set these. A state that is terminal stays so when a memory beside it can still change.
+    origin: Origin | None = None
     terminal_override: Bool[np.ndarray, " states"] | None = None
     ends: Bool[np.ndarray, " states"] | None = None  # A step from here completes an episode and starts the next.
     cuts: Bool[np.ndarray, " states"] | None = None  # A step from here cuts an episode short and starts the next.
-    memory_size: int = 1
+    memory: Memory | None = None
+    history_length: int = 1
 
     @property
     def num_states(self) -> int:
@@ -77,6 +96,10 @@ class Model:
         return len(self.messages)
 
     @property
+    def memory_size(self) -> int:
+        return self.memory.size if self.memory else 1
+
+    @property
     def has_episodes(self) -> bool:
         """Whether restarts have been added."""
         return self.ends is not None or self.cuts is not None
@@ -88,21 +111,54 @@ class Model:
 
     @functools.cached_property
     def first_messages(self) -> sparse.csr_array:
-        """P(first message | first state): the mean of O over actions, unless overridden."""
+        """P(first message | first state): O of the action that says least about that state, unless overridden."""
         if self.first_override is not None:
             return self.first_override
+        rows = np.arange(self.emissions.shape[0]).reshape(self.num_actions, -1)
+        if self.first_message != "mean":
+            told = self._information()
+            rows = rows[told <= told.min() + 1e-12]
         # Taken about the first action's rows, the mean of equal rows is that row to the last bit.
-        first = self.emissions[: self.num_states]
-        others = self.emissions - first[np.tile(np.arange(self.num_states), self.num_actions)]
-        return sparse.csr_array(first + mean_over_actions(others, self.num_actions))
+        first = self.emissions[rows[0]]
+        others = self.emissions[rows.ravel()] - first[np.tile(np.arange(self.num_states), len(rows))]
+        return sparse.csr_array(first + mean_over_actions(others, len(rows)))
+
+    def _information(self) -> Float[np.ndarray, " actions"]:
+        """The mutual information between a first state and the message that each action would show there."""
+        action, state = np.divmod(row_indices(self.emissions), self.num_states)
+        joint, pair = self.start[state] * self.emissions.data, action * self.num_messages + self.emissions.indices
+        terms = special.rel_entr(joint, self.start[state] * np.bincount(pair, joint)[pair])
+        return np.bincount(action, terms, self.num_actions)
+
+    @functools.cached_property
+    def possible(self) -> Bool[np.ndarray, "actions states"]:
+        """Whether some message that the state can show offers the action."""
+        if self.offered is None:
+            return np.ones((self.num_actions, self.num_states), bool)
+        shown = mean_over_actions(self.emissions, self.num_actions) + self.first_messages
+        return (shown @ self.offered).T > 0
+
+    @functools.cached_property
+    def absorbing(self) -> Bool[np.ndarray, " states"]:
+        """The states that no action leaves."""
+        steps = self.moves()
+        leaves = (steps.state != steps.next_state) & self.possible[steps.action, steps.state]
+        return np.bincount(steps.state[leaves], minlength=self.num_states) == 0
 
     @functools.cached_property
     def terminal(self) -> Bool[np.ndarray, " states"]:
-        """The states that no action leaves."""
+        """Where episodes end: the states that no action leaves, and in which the best action pays nothing."""
         if self.terminal_override is not None:
             return self.terminal_override
-        steps = self.moves()
-        return np.bincount(steps.state[steps.state != steps.next_state], minlength=self.num_states) == 0
+        if not self.absorbing.any():
+            return self.absorbing
+        return self.absorbing & (np.where(self.possible, self.mean_reward, -np.inf).max(axis=0) == 0)
+
+    def endings(self, objective: Objective) -> Bool[np.ndarray, " states"]:
+        """Entering one of these ends an episode. A discounted value is of the model as written, so no pay is lost."""
+        if objective.name != "discounted" or not self.terminal.any():
+            return self.terminal
+        return self.terminal & ~(self.mean_reward * self.possible).any(axis=0)
 
     def moves(self) -> Outcomes:
         """Every (a, s, s') with T > 0. Messages are left at 0."""
@@ -124,15 +180,31 @@ class Model:
     def paid(self, moves: Outcomes) -> Iterator[tuple[Outcomes, Float[np.ndarray, " cells"]]]:
         """The rewards of these moves, split by message only if that matters, in pieces of bounded size."""
         by_message = self.reward.depends_on[3]
+        if by_message and self.num_outcomes > MAX_OUTCOMES:
+            raise ValueError(
+                f"{self.name} is too large: its rewards depend on the message, and it has {self.num_outcomes:,} "
+                f"outcomes of action, state, next state and message. The limit is {MAX_OUTCOMES:,}."
+            )
         size = max(1, 2**20 // (np.diff(self.emissions.indptr).max() if by_message else 1))
         for begin in range(0, len(moves.state), size):
             piece = Outcomes(*(column[begin : begin + size] for column in moves))
             piece = self.with_messages(piece) if by_message else piece
             yield piece, self.reward.at(*piece[:4])
 
+    def _paid_on_arrival(self) -> Float[np.ndarray, " emissions"] | None:
+        """A reward for each entry of O, if that says it all, and spelling out the outcomes would take long."""
+        if self.reward.depends_on[1] or not self.reward.depends_on[3] or self.num_outcomes <= MAX_ENTRIES:
+            return None
+        action, state = np.divmod(row_indices(self.emissions), self.num_states)
+        return self.reward.at(action, state, state, self.emissions.indices)
+
     @functools.cached_property
     def mean_reward(self) -> Float[np.ndarray, "actions states"]:
         total = np.zeros((self.num_actions, self.num_states))
+        if (paid := self._paid_on_arrival()) is not None:
+            moves, mean = self.moves(), np.bincount(row_indices(self.emissions), self.emissions.data * paid)
+            np.add.at(total, moves[:2], moves.probability * mean[moves.action * self.num_states + moves.next_state])
+            return total
         for piece, reward in self.paid(self.moves()):
             np.add.at(total, (piece.action, piece.state), piece.probability * reward)
         return total
@@ -140,21 +212,29 @@ class Model:
     @functools.cached_property
     def hash(self) -> str:
         """SHA-256 of the numbers that a learner's run depends on. Names and comments do not count."""
+        paid = self._paid_on_arrival()
+        return self.digest((reward for _, reward in self.paid(self.moves())) if paid is None else [paid])
+
+    def digest(self, rewards: Iterable[np.ndarray]) -> str:
         digest = hashlib.sha256(self.start.astype("<f8").tobytes())
         for table in self.transitions, self.emissions, self.first_messages:
             for integers in table.shape, table.indptr, table.indices:
                 digest.update(np.asarray(integers, "<i8").tobytes())
             digest.update(table.data.astype("<f8").tobytes())
-        for _, reward in self.paid(self.moves()):
+        for reward in rewards:
             digest.update((reward + 0.0).astype("<f8").tobytes())  # Adding 0.0 turns -0.0 into 0.0.
+        if self.offered is not None:
+            digest.update(self.offered.tobytes())
+        if self.time_limit is not None:
+            digest.update(str(self.time_limit).encode())
         return digest.hexdigest()
 
     def with_first_messages(self, table: ArrayLike) -> "Model":
         """The same model, with the first message drawn from table[first state, message]."""
-        table = _numbers("first_messages", table)
-        _check_shape("first_messages", table, (self.num_states, self.num_messages), "[state, message]")
+        table = arrays.numbers("first_messages", table)
+        arrays.check_shape("first_messages", table, (self.num_states, self.num_messages), "[state, message]")
         rows = normalised(table, lambda row: f"the first messages in state {self.states[row]!r}")
-        return dataclasses.replace(self, first_override=rows)
+        return dataclasses.replace(self, first_override=rows, first_message="given", origin=None)
 
     @staticmethod
     def from_arrays(
@@ -168,39 +248,80 @@ class Model:
         messages: Sequence[str] | None = None,
         discount: float | None = None,
         name: str = "model",
+        offered: ArrayLike | None = None,
+        time_limit: int | None = None,
     ) -> "Model":
-        """Build a model from NumPy or JAX arrays.
+        """Build a model from NumPy or JAX arrays. If one is traced, the model is good for exact values alone.
 
         Args:
             transitions: T[a, s, s'].
             observations: O[a, s', m], or O[s', m] for all actions, or None if the message is the state.
             rewards: R[a, s], R[a, s, s'] or R[a, s, s', m]. An axis of length 1 stands for all.
             start: P(s), uniform if left out.
+            offered: [message, action], true where a policy may choose the action. T's rows for others may be 0.
+            time_limit: the steps after which an episode is cut.
         """
-        moves = _numbers("transitions", transitions)
-        if moves.ndim != 3 or moves.shape[1] != moves.shape[2] or not moves.size:
-            raise ValueError(f"transitions has shape {moves.shape}, but its axes must be [action, state, next state].")
-        num_actions, num_states, _ = moves.shape
-        seen = np.eye(num_states) if observations is None else _numbers("observations", observations)
-        seen = np.broadcast_to(seen, (num_actions, *seen.shape)) if seen.ndim == 2 else seen
-        num_messages = seen.shape[-1] if seen.ndim else 1
-        _check_shape("observations", seen, (num_actions, num_states, num_messages), "[action, next state, message]")
-        paid = _numbers("rewards", rewards)
-        full = (num_actions, num_states, num_states, num_messages)
-        if not 2 <= paid.ndim <= 4 or any(size not in (1, n) for size, n in zip(paid.shape, full, strict=False)):
-            raise ValueError(f"rewards has shape {paid.shape}, but it needs {full[:2]}, {full[:3]} or {full}.")
-        first = np.full(num_states, 1 / num_states) if start is None else _numbers("start", start)
-        _check_shape("start", first, (num_states,), "[state]")
+        moves, seen, paid, first = arrays.checked(transitions, observations, rewards, start)
+        names: dict[str, Any] = {
+            "actions": arrays.named("actions", actions, len(moves)),
+            "messages": arrays.named(
+                "messages", states if observations is None and messages is None else messages, seen.shape[2]
+            ),
+            "discount": discount,
+            "time_limit": time_limit,
+        }
+        if not isinstance(moves, np.ndarray):
+            if offered is not None:
+                raise ValueError("A model of traced arrays must offer every action.")
+            moves, seen, first = (rows / rows.sum(axis=-1, keepdims=True) for rows in (moves, seen, first))
+            return arrays.TracedModel(moves, seen, paid, first, **names)  # type: ignore[return-value]
         return checked_model(
-            states=_names("states", states, num_states),
-            actions=_names("actions", actions, num_actions),
-            messages=_names("messages", states if observations is None and messages is None else messages, full[3]),
+            states=arrays.named("states", states, len(first)),
             start=first,
-            transitions=moves.reshape(-1, num_states),
-            emissions=seen.reshape(num_actions * num_states, num_messages),
+            transitions=moves.reshape(-1, len(first)),
+            emissions=seen.reshape(len(moves) * len(first), seen.shape[2]),
             reward=table_reward(paid),
-            discount=discount,
             name=name,
+            offered=offered,
+            **names,
+        )
+
+    def to_arrays(self) -> dict[str, Any]:
+        """Dense `transitions`, `observations`, `rewards` and `start`, for `Model.from_arrays(**arrays)`."""
+        sizes = (self.num_actions, self.num_states, self.num_states, self.num_messages)
+        paid = [size if used else 1 for size, used in zip(sizes, self.reward.depends_on, strict=True)]
+        check_sizes(1, 1, 1, max(math.prod(sizes[:2]) * max(sizes[2:]), math.prod(paid)))
+        return {
+            "transitions": self.transitions.toarray().reshape(sizes[:3]),
+            "observations": self.emissions.toarray().reshape(*sizes[:2], -1),
+            "rewards": self.reward.at(*np.indices(paid).reshape(4, -1)).reshape(paid),
+            "start": self.start.copy(),
+        }
+
+    @staticmethod
+    def from_gymnasium(
+        environment: Any,
+        mask: Callable[[int], int] | None = None,
+        *,
+        time_limit: int | bool = True,
+        action_mask: bool = True,
+    ) -> "Model":
+        """The exact model of a Gymnasium task that has a table `P`, as those of its toy_text family do.
+
+        Args:
+            environment: its id, the environment, or a function that makes it.
+            mask: turns a state into a message. Without it the state is seen.
+            time_limit: True for the task's own, False for none, or a number of steps.
+            action_mask: offer only the actions that the task's own mask allows, if it has one.
+        """
+        return checked_model(**gymnasium_table.parts(environment, mask, time_limit, action_mask))
+
+
+def require_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"This needs a Model, as `jaxpomdp.load` gives, not this {type(model).__name__}. "
+            "An environment has no exact values: `sweep` measures them."
         )
 
 
@@ -212,12 +333,12 @@ def checked_model(
     start: np.ndarray,
     transitions: np.ndarray | sparse.sparray,
     emissions: np.ndarray | sparse.sparray,
-    reward: Reward,
-    name: str,
     discount: float | None = None,
-    values: str = "reward",
+    offered: ArrayLike | None = None,
+    time_limit: int | None = None,
+    **fields: Any,
 ) -> Model:
-    """A model whose rows have been checked and renormalised."""
+    """A model whose rows have been checked and renormalised. `fields` are its `reward`, its `name` and any others."""
     check_sizes(len(states), len(actions), len(messages))
     if discount is not None and not 0 <= discount <= 1:
         raise ValueError(f"the discount is {discount}, but it must be from 0 to 1.")
@@ -225,98 +346,20 @@ def checked_model(
     def place(row: int) -> str:
         return f"action {actions[row // len(states)]!r}, state {states[row % len(states)]!r}"
 
-    return Model(
+    model = Model(
         states=states,
         actions=actions,
         messages=messages,
         start=normalised(start[None], lambda _: "the start probabilities").toarray()[0],
-        transitions=normalised(transitions, lambda row: f"the transitions (T) for {place(row)}"),
+        transitions=canonical(transitions),
         emissions=normalised(emissions, lambda row: f"the observations (O) for {place(row)}"),
-        reward=reward,
-        name=name,
         discount=None if discount is None else float(discount),
-        values=values,
+        offered=checked_offers(offered, messages, len(actions)),
+        time_limit=None if time_limit is None else whole_number("The time limit", time_limit),
+        **fields,
     )
-
-
-def check_sizes(states: int, actions: int, messages: int, entries: int = 0) -> None:
-    """Refuse a model past the limits. Call it before allocating anything of that size."""
-    for what, size, limit in (
-        ("states", states, MAX_SIZE),
-        ("actions", actions, MAX_SIZE),
-        ("observations", messages, MAX_SIZE),
-        ("pairs of state and action", states * actions, MAX_PAIRS),
-        ("pairs of observation and action", messages * actions, MAX_PAIRS),
-        ("non-zero entries in one table", entries, MAX_ENTRIES),
-    ):
-        if size > limit:
-            raise ValueError(f"the model is too large: it has {size:,} {what}, and the limit is {limit:,}.")
-
-
-def normalised(table: np.ndarray | sparse.sparray, describe: Callable[[int], str]) -> sparse.csr_array:
-    """Rows that sum to 1, or an error about the first row that is no distribution."""
-    rows = sparse.csr_array(table, dtype=np.float64, copy=True)
-    rows.sum_duplicates()
-    rows.eliminate_zeros()
-    owner = row_indices(rows)
-    if (negative := np.flatnonzero(rows.data < 0)).size:
-        raise ValueError(f"{describe(owner[negative[0]])} include {rows.data[negative[0]]:g}, which is below 0.")
-    sums = np.bincount(owner, rows.data, minlength=rows.shape[0])
-    if (wrong := np.flatnonzero(np.abs(sums - 1) > SUM_TOLERANCE)).size:
-        raise ValueError(
-            f"{describe(wrong[0])} sum to {sums[wrong[0]]:.6g}. "
-            "Correct them, or add the missing entries, so that they sum to 1."
-        )
-    # A row that is 1 but for rounding keeps its bits, so that a saved model reads back the same.
-    rows.data /= np.where(np.abs(sums - 1) > 1e-15 * np.diff(rows.indptr), sums, 1)[owner]
-    return rows
-
-
-def row_indices(table: sparse.csr_array) -> Indices:
-    """The row of each stored entry."""
-    return np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
-
-
-def mean_over_actions(table: sparse.csr_array, num_actions: int) -> sparse.csr_array:
-    """Average T or O over its actions, which leaves one row per state."""
-    num_states = table.shape[0] // num_actions
-    cells = (row_indices(table) % num_states, table.indices)
-    return sparse.csr_array((table.data / num_actions, cells), shape=(num_states, table.shape[1]))
-
-
-def table_reward(table: np.ndarray) -> Reward:
-    """The reward held in R[a, s], R[a, s, s'] or R[a, s, s', m], where an axis of length 1 stands for all."""
-    table = table.reshape(table.shape + (1,) * (4 - table.ndim))
-    return Reward(functools.partial(_look_up, table), tuple(np.greater(table.shape, 1).tolist()))
-
-
-def numbered(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
-
-
-def _look_up(table: np.ndarray, *indices: Indices) -> Float[np.ndarray, " cells"]:
-    return table[tuple(index * (table.shape[axis] > 1) for axis, index in enumerate(indices))]
-
-
-def _numbers(what: str, array: ArrayLike) -> np.ndarray:
-    numbers = np.array(array, dtype=np.float64)
-    if not np.isfinite(numbers).all():
-        place = np.argwhere(~np.isfinite(numbers))[0].tolist()
-        raise ValueError(f"{what}{place} is {numbers[tuple(place)]}, but every entry must be finite.")
-    return numbers
-
-
-def _check_shape(what: str, array: np.ndarray, shape: tuple[int, ...], axes: str) -> None:
-    if array.shape != shape:
-        raise ValueError(f"{what} has shape {array.shape}, but it needs {shape}, that is {axes}.")
-
-
-def _names(what: str, names: Sequence[str] | None, count: int) -> tuple[str, ...]:
-    if names is None:
-        return numbered(count)
-    if len(names) != count:
-        raise ValueError(f"{len(names)} names were given for {count} {what}.")
-    [(name, times)] = Counter(map(str, names)).most_common(1)
-    if times > 1:
-        raise ValueError(f"The name {name!r} stands {times} times among the {what}.")
-    return tuple(map(str, names))
+    # An action that cannot be chosen needs no row of its own. It gets one that stays put.
+    unused = np.flatnonzero(~model.possible.ravel() & (np.diff(model.transitions.indptr) == 0))
+    staying = sparse.csr_array((np.ones(len(unused)), (unused, unused % len(states))), shape=model.transitions.shape)
+    moves = normalised(model.transitions + staying, lambda row: f"the transitions (T) for {place(row)}")
+    return dataclasses.replace(model, transitions=moves)

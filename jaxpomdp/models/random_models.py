@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxpomdp.checks.arguments import whole_number
-from jaxpomdp.models.model import Model, check_sizes, checked_model, numbered, table_reward
+from jaxpomdp.models.model import Model, checked_model
+from jaxpomdp.models.rows import check_sizes, numbered, table_reward
 
 
 def random_model(

@@ -1,4 +1,4 @@
-"""Turning a model with an end into one that goes on."""
+"""Turning a model with an end into one that goes on, and back."""
 
 import dataclasses
 import functools
@@ -8,20 +8,38 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 
 from jaxpomdp.checks.arguments import whole_number
-from jaxpomdp.models.derived import derive, lettered
-from jaxpomdp.models.model import Indices, Model, Reward, check_sizes
+from jaxpomdp.models.derived import derive, lettered, rewrapped, wrapped
+from jaxpomdp.models.model import Model, require_model
+from jaxpomdp.models.rows import Indices, Reward, canonical, check_sizes, mean_over_actions, reached
 
 Restart = bool | int
 
 
 def with_restarts(model: Model, restart: Restart = True) -> Model:
-    """The model that `sweep`, `train` and `solve` work on.
+    """The model as a process that never ends, which is what the objective "average" works on.
 
-    True: a step from a terminal state, one that no action leaves, goes to the start distribution.
-    A number N: that, and an episode is also cut after N steps. False: the model as written.
+    True: a step from a terminal state goes to the start distribution, and so does one at the model's time limit.
+    A number N: the same, with a time limit of N steps. False: the model as written.
     """
-    if restart is False:
+    require_model(model)
+    if restart is False or (restart is True and model.has_episodes):
         return model
+    return wrapped(with_episodes(model, restart), _restarted)
+
+
+def with_episodes(model: Model, restart: Restart = True) -> Model:
+    """The model without restarts, which is what the other objectives work on. A number sets its time limit."""
+    if model.has_episodes:
+        if model.origin is None:
+            raise ValueError(f"{model.name} cannot be taken apart into episodes. Add its restarts last.")
+        model = model.origin.inner
+    if isinstance(restart, bool):
+        return model
+    limit = whole_number("The restart interval", restart)
+    return rewrapped(model, lambda inner: dataclasses.replace(inner, time_limit=limit))
+
+
+def _restarted(model: Model) -> Model:
     if model.terminal.any():
         model = dataclasses.replace(
             model,
@@ -29,7 +47,7 @@ def with_restarts(model: Model, restart: Restart = True) -> Model:
             ends=model.terminal,
             terminal_override=np.zeros(model.num_states, bool),
         )
-    return model if restart is True else _with_time_limit(model, whole_number("The restart interval", restart))
+    return model if model.time_limit is None else _with_time_limit(model, model.time_limit)
 
 
 def _sent_to_start(
@@ -37,10 +55,7 @@ def _sent_to_start(
 ) -> sparse.csr_array:
     rows = np.tile(leaving, transitions.shape[0] // len(start))[:, None]
     check_sizes(1, 1, 1, transitions.nnz + int(rows.sum() * np.count_nonzero(start)))
-    table = sparse.csr_array(transitions.multiply(~rows) + sparse.csr_array(rows) @ sparse.csr_array(start[None]))
-    table.sum_duplicates()
-    table.eliminate_zeros()
-    return table
+    return canonical(transitions.multiply(~rows) + sparse.csr_array(rows) @ sparse.csr_array(start[None]))
 
 
 def _with_time_limit(model: Model, limit: int) -> Model:
@@ -70,7 +85,8 @@ def _with_time_limit(model: Model, limit: int) -> Model:
         emissions=model.emissions[(np.arange(actions)[:, None] * states + state_of).ravel()],
         first_override=None if model.first_override is None else model.first_override[state_of],
         cuts=cuts,
-        memory_size=model.memory_size,
+        time_limit=None,
+        memory=model.memory,
     )
     paid = functools.partial(_paid_when_cut, timed.reward, model.mean_reward[:, state_of], cuts)
     return dataclasses.replace(timed, reward=Reward(paid, (True, True, *model.reward.depends_on[2:])))
@@ -83,12 +99,16 @@ def _paid_when_cut(
     return np.where(cuts[state], mean[action, state], reward.at(action, state, *outcome))
 
 
-def restart_notes(written: Model, restart: Restart) -> tuple[str, ...]:
-    notes = []
-    if restart is not False and (count := int(written.terminal.sum())):
-        names = ", ".join(written.states[state] for state in np.flatnonzero(written.terminal)[:3])
-        which = f"State {names} is" if count == 1 else f"{count:,} states ({names}{', ...' * (count > 3)}) are"
-        notes.append(f"{which} terminal: a step from there restarts the model, and scores are for the restarted model.")
-    if not isinstance(restart, bool):
-        notes.append(f"An episode is cut, and the model restarts, after {restart:,} steps.")
-    return tuple(notes)
+def with_traps_priced(model: Model) -> Model:
+    """For learners, where episodes must end: a state from which none can is terminal, and costs a fortune."""
+    moves = mean_over_actions(canonical(model.transitions.multiply(model.possible.reshape(-1, 1))), model.num_actions)
+    traps = ~reached(moves.T, model.terminal)
+    if not traps.any():
+        return model
+    paid = functools.partial(_paid_in_trap, model.reward, traps, -1e6 * (np.abs(model.mean_reward).max() or 1))
+    depends_on = (*model.reward.depends_on[:2], True, model.reward.depends_on[3])
+    return dataclasses.replace(model, terminal_override=model.terminal | traps, reward=Reward(paid, depends_on))
+
+
+def _paid_in_trap(reward: Reward, traps: np.ndarray, price: float, *step: Indices) -> Float[np.ndarray, " cells"]:
+    return np.where(traps[step[2]], price, reward.at(*step))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, Shaped, UInt32
 
 PerPair = Float[Array, "messages actions *learners"]
@@ -17,7 +18,20 @@ Bits = UInt32[Array, "*learners"]
 Tree = TypeVar("Tree")
 
 MAX_UNROLLED = 8
+NO_INDEX = -(2**31)  # Stands for an index that was out of range. Unlike -1, it wraps round to nothing.
 UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def in_range(index: Any, size: int) -> tuple[Any, Any]:
+    """The index made safe for `gather`, and whether it was a whole number from 0 to size - 1. True is 1."""
+    index = index if hasattr(index, "dtype") else jnp.asarray(index)
+    xp = jnp if isinstance(index, jax.Array) else np
+    if not jnp.issubdtype(index.dtype, jnp.floating) and index.dtype.itemsize < 4:
+        index = index.astype(np.int32)  # A narrow type could not hold `size`.
+    valid = (index >= 0) & (index < size)
+    if jnp.issubdtype(index.dtype, jnp.floating):
+        valid &= index == xp.floor(index)
+    return xp.where(valid, index, 0).astype(np.int32), valid
 
 
 def gather(flat: Shaped[Array, " entries"], index: Array) -> Array:
@@ -77,3 +91,8 @@ def pair_mask(table: PerPair, message: Index, action: Index) -> Array:
     """True at each learner's (message, action)."""
     messages, actions, *_ = table.shape
     return one_hot(jnp.asarray(message * actions + action), messages * actions).reshape(table.shape)
+
+
+def ratio_or_zero(top: Array, bottom: Array) -> Array:
+    """0 where the bottom is 0. Adding a small number to it instead would bring in a scale."""
+    return jnp.where(bottom == 0, 0, top / bottom)

@@ -29,16 +29,22 @@ class Advantages(NamedTuple):
     advantage_error: Any
 
 
+def leaving_one_out(part: Any) -> Any:
+    """From a sum for each stretch. Row 0 is the whole run's, and each other row leaves one stretch out."""
+    return part.sum(axis=0) - np.concat([np.zeros_like(part[:1]), part])
+
+
+def standard_error(rows: Any) -> Any:
+    """Of an estimate, from its value in each of those rows."""
+    return (len(rows) - 2) ** 0.5 * rows[1:].std(axis=0)
+
+
 def advantages(sums: Sums, policy: Any = None) -> Advantages:
     """From what each stretch adds to the sums, whose tables are [stretch, message, action, *learners].
 
     V(m) weighs Q(m, ·) by `policy`, or if that is None by how often each action was taken.
     """
-    count = len(sums.visits)
-    # Row 0 is the whole run, and each other row leaves one stretch out.
-    returns, weights, visits, reward, steps = (
-        part.sum(axis=0) - np.concat([np.zeros_like(part[:1]), part]) for part in sums
-    )
+    returns, weights, visits, reward, steps = map(leaving_one_out, sums)
     mean_reward = reward / np.maximum(steps, 1)
     action_value = (returns - mean_reward[:, None, None] * weights) / np.maximum(visits, 1)
     share = visits if policy is None else policy * (visits > 0)
@@ -46,7 +52,7 @@ def advantages(sums: Sums, policy: Any = None) -> Advantages:
 
     def with_error(rows: Any, seen: Any) -> tuple[Any, Any]:
         trusted = (seen.sum(axis=0) >= LEAST_VISITS) & ((seen > 0).sum(axis=0) >= LEAST_STRETCHES)
-        error = np.where(trusted, (count - 1) ** 0.5 * rows[1:].std(axis=0), np.inf)
+        error = np.where(trusted, standard_error(rows), np.inf)
         return np.where(seen.sum(axis=0) > 0, rows[0], np.nan), error
 
     return Advantages(

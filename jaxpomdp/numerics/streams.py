@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Key
 
 from jaxpomdp.numerics.indexing import Bits
-from jaxpomdp.numerics.xla import own_loop
+from jaxpomdp.numerics.xla import for_gpu, own_loop
 
 Words = tuple[Bits, Bits]
 ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -20,6 +20,7 @@ class Purpose(enum.IntEnum):
     TRAIN = 1
     TEST_START = 2
     TEST = 3
+    LEARNER = 4
 
 
 class Noise(NamedTuple):
@@ -58,7 +59,8 @@ def later(step: Words, steps: Array | int) -> Words:
 
 def noise(key: Words, step: Words) -> Noise:
     # Most steps need one word on each side. Those come from the same hash, and XLA drops the other if unused.
-    first, second = _hashed_once(key, step), _hashed_once(key, (step[0], ~step[1]))
+    hashed = threefry if for_gpu() else _hashed_once
+    first, second = hashed(key, step), hashed(key, (step[0], ~step[1]))
     return Noise((first[0], second[0]), (first[1], second[1]))
 
 
@@ -74,5 +76,13 @@ def words_of(key: Key[Array, ""], learners: tuple[int, ...]) -> Words:
     return first, second
 
 
-def key_of(words: Words) -> Key[Array, "*learners"]:
-    return jax.random.wrap_key_data(jnp.stack(words, axis=-1), impl="threefry2x32")
+def of_copies(key: Words, copies: int) -> Words:
+    """A key for each copy of the environment, on a new axis before the learners'."""
+    return threefry(key, (jnp.arange(copies, dtype=jnp.uint32)[:, None], jnp.uint32(2**31)))
+
+
+def scrambled(bits: Bits) -> Bits:
+    """A one-to-one mix in which every bit changes every other: the last step of MurmurHash3."""
+    bits = (bits ^ bits >> 16) * jnp.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * jnp.uint32(0xC2B2AE35)
+    return bits ^ bits >> 16

@@ -2,8 +2,8 @@
 
 By default that back end compiles each fused operation into a kernel of its own, and a runtime calls those one by one.
 A step of 128 learners is so little work that the calls cost more than it does. The hints put a whole loop into one
-kernel. They change nothing that is computed, and are silent unless `hints` turns them on, so a user's own `jit` and a
-GPU get plain JAX.
+kernel. They change nothing that is computed, and are silent unless `tracing_for` turns them on, so a user's own
+`jit` and a GPU get plain JAX.
 """
 
 import contextlib
@@ -24,22 +24,28 @@ CPU_OPTIONS = {
     # Nor may reductions be handed to the YNNPACK library, which only the runtime can call.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
-# Where the code being traced stands: with the hints "off", or with them on and "outside" or "inside" `one_kernel`.
-_place = contextvars.ContextVar("place", default="off")
+# What the code being traced is for: "tiles", which turns the hints on, the "kernel" that `one_kernel` makes of a
+# part of that, "wide" or "fused" for a GPU, or "plain" JAX.
+_target = contextvars.ContextVar("target", default="plain")
 
 
 @contextlib.contextmanager
-def _at(place: str) -> Iterator[None]:
-    token = _place.set(place)
+def tracing_for(target: str) -> Iterator[None]:
+    """With "tiles", code under `one_kernel` must not scatter, sort or call back."""
+    token = _target.set(target)
     try:
         yield
     finally:
-        _place.reset(token)
+        _target.reset(token)
 
 
-def hints(wanted: bool) -> contextlib.AbstractContextManager:
-    """Trace with the hints on, if `wanted`. Code under `one_kernel` must then not scatter, sort or call back."""
-    return _at("outside" if wanted else "off")
+def target() -> str:
+    return _target.get()
+
+
+def for_gpu() -> bool:
+    """There every kernel costs a launch, and every branch or loop of unknown length a wait for the host."""
+    return _target.get() in ("wide", "fused")
 
 
 def one_kernel(function: Callable[[], Output]) -> Output:
@@ -49,17 +55,19 @@ def one_kernel(function: Callable[[], Output]) -> Output:
     attributes below (small_while_loop_hoisting_pass.cc). We set the same marks on a call of our own.
 
     XLA aborts the process if a marked call has a parameter that nothing in it uses (computation_kernel_emitter.cc).
-    So the call returns every array that it was given, and the two barriers keep JAX from removing those outputs.
+    So the call returns every array that it was given, and barriers keep JAX from removing those outputs. One more
+    hides which arguments are constants, since XLA would move those into the call and leave their parameters unused.
     """
-    if _place.get() != "outside":
+    if _target.get() != "tiles":
         return function()
-    with _at("inside"):
+    with tracing_for("kernel"):
         traced, like = jax.make_jaxpr(function, return_shape=True)()
 
     def call(*given: Any) -> Any:
         return jax.lax.optimization_barrier((jax.core.eval_jaxpr(traced.jaxpr, given), given))
 
-    marked = set_xla_metadata(jax.jit(call)(*traced.consts), xla_cpu_small_call="true", inlineable="false")
+    given = jax.lax.optimization_barrier(traced.consts)
+    marked = set_xla_metadata(jax.jit(call)(*given), xla_cpu_small_call="true", inlineable="false")
     return jax.tree.unflatten(jax.tree.structure(like), jax.lax.optimization_barrier(marked)[0])
 
 
@@ -70,6 +78,11 @@ def own_loop(function: Callable[[], Output]) -> Output:
     leaves a loop that gathers unvectorised, with all the arithmetic for the index. In its own loop that arithmetic
     runs in vectors. It is also done only once, where fusion would repeat it for every use.
     """
-    if _place.get() != "inside":
+    if _target.get() != "kernel":
         return function()
     return set_xla_metadata(jax.jit(function)(), inlineable="false")
+
+
+def if_any(chosen: jax.Array, change: Callable[[], Output], otherwise: Output) -> Output:
+    """change(), which must leave all but the `chosen` learners as they are, so that it can be skipped if none is."""
+    return change() if for_gpu() else jax.lax.cond(chosen.any(), change, lambda: otherwise)

@@ -1,7 +1,7 @@
 """Intervals, tables and figures. The figures need matplotlib."""
 
 from jaxpomdp.report.intervals import Contender, Interval, compare, interquartile_mean, median_interval
-from jaxpomdp.report.plots import plot_comparison, plot_curves, plot_grid, plot_policy, plot_scores
+from jaxpomdp.report.plots import plot_comparison, plot_controller, plot_curves, plot_grid, plot_policy, plot_scores
 from jaxpomdp.report.tables import Table, comparison_table, summary_table
 from jaxpomdp.report.writing import write_report
 
@@ -14,6 +14,7 @@ __all__ = [
     "interquartile_mean",
     "median_interval",
     "plot_comparison",
+    "plot_controller",
     "plot_curves",
     "plot_grid",
     "plot_policy",

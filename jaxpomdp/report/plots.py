@@ -9,7 +9,18 @@ import numpy as np
 
 from jaxpomdp.checks.extras import optional
 from jaxpomdp.policy import Policy
-from jaxpomdp.report.intervals import Contender, best_point, labelled, measure, median_interval, quantile
+from jaxpomdp.report.controller import Controller
+from jaxpomdp.report.intervals import (
+    LEAST_SEEDS,
+    Contender,
+    at_step,
+    best_point,
+    common_step,
+    labelled,
+    measure_name,
+    median_interval,
+    quantile,
+)
 from jaxpomdp.results.result import Result
 from jaxpomdp.results.study import Study
 
@@ -18,6 +29,7 @@ if TYPE_CHECKING:
 
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 MAX_LINES = 8  # Past this, each learner is shown at its best grid point only.
+DARK, LIGHT = 0.35, 0.12
 MAX_TICKS = 60
 MAX_NUMBERED_CELLS = 400
 
@@ -43,45 +55,93 @@ def _legend(ax: "Axes", entries: list[tuple[Any, str]]) -> None:
         text.set(text=label, fontsize="small", **AS_TYPED)
 
 
-def plot_curves(results: Result | Study, ax: "Axes | None" = None) -> "Axes":
-    """Median average reward against steps. The dark band is its 95% interval; the light one holds 80% of the seeds."""
-    lines, ax, entries = _lines(results), _axes(ax), []
+def _finite(values: Any) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def plot_curves(results: Result | Study, ax: "Axes | None" = None, *, measure: str = "value") -> "Axes":
+    """The median against steps of "value", "regret", "score", "length", "terminated" or "earned".
+
+    The dark band is its 95% interval, and the light one holds 80% of the seeds. The axis shows where the learners
+    end up, so a start or a line of reference that lies far from there is off the figure, with its value in the legend.
+    """
+    lines, ax, late = _lines(results), _axes(ax), []
+    entries: list[tuple[Any, str]] = []
+    first = lines[0][1]
+    if np.isnan(first.curve_of(measure)).all() and not first.failed.all():
+        raise ValueError(f"These results have no {measure}.")
+    sign = first.objective.sign if measure in ("value", "earned") else 1
     for label, part in lines:
-        # On a large model only the first seeds are scored along the way.
-        curve, failed = part.curve.reshape(-1, len(part.steps)), np.ravel(part.failed)
-        columns = [column[~np.isnan(column) | failed] for column in curve.T]
-        columns = [column if len(column) else np.full(1, np.nan) for column in columns]
-        median, low, high = np.array([median_interval(column) for column in columns]).T
+        columns = [
+            own if len(own := at_step(part, measure, step)) else np.full(1, np.nan) for step in part.steps.tolist()
+        ]
+        median, low, high = sign * _finite([median_interval(column) for column in columns]).T
         [line] = ax.plot(part.steps, median, marker=".")
-        spread = [[quantile(column, level) for column in columns] for level in (0.1, 0.9)]
-        for band, alpha in ((low, high), 0.35), (spread, 0.12):
+        spread = sign * _finite([[quantile(column, level) for column in columns] for level in (0.1, 0.9)])
+        for band, alpha in ((low, high), DARK), (spread, LIGHT):
             ax.fill_between(part.steps, *band, color=line.get_color(), alpha=alpha, linewidth=0)
         entries.append((line, label))
-    if reference := lines[0][1].reference:
-        for value, label, style in (
-            (reference.upper_bound, "upper bound (state seen)", "-."),
-            (reference.best_found, "best found", "-"),
-            (reference.best_deterministic, "best deterministic" + " found" * (not reference.exhaustive), "--"),
-            (reference.uniform, "uniform", ":"),
-        ):
-            entries.append((ax.axhline(value, color="0.3", linestyle=style, linewidth=1, zorder=1), label))
-    ax.set(xscale="log", xlabel="steps", ylabel="average reward")
-    ax.set_title(lines[0][1].info["model"], **AS_TYPED)
+        late += [*median[len(median) // 2 :], *spread[:, -1]]
+    for alpha, label in [(DARK, "95% interval of the median")] * (first.failed.size >= LEAST_SEEDS) + [
+        (LIGHT, "80% of the seeds")
+    ]:
+        entries.append((ax.fill_between([], [], color="0.3", alpha=alpha, linewidth=0), label))
+    levels = _reference_levels(first, measure, sign)
+    _focus(
+        ax, [*late, *(value for value, label, _ in levels if label == "best found")], [value for value, *_ in levels]
+    )
+    for value, label, style in levels:
+        line = ax.plot([], [], color="0.3", linestyle=style, linewidth=1)[0]
+        if ax.get_ylim()[0] <= value <= ax.get_ylim()[1]:
+            ax.axhline(value, color="0.3", linestyle=style, linewidth=1, zorder=1)
+        entries.append((line, f"{label}: {value:.4g}"))
+    ax.set(xscale="log", xlabel="steps", ylabel=measure_name(first, measure))
+    ax.set_title(first.info["model"], **AS_TYPED)
     _legend(ax, entries)
     return ax
 
 
-def plot_scores(results: Result | Study, ax: "Axes | None" = None) -> "Axes":
-    """The distribution of final scores, as the share of seeds that reach each."""
+def _reference_levels(result: Result, measure: str, sign: int) -> list[tuple[float, str, str]]:
+    reference = result.reference
+    if reference is None or measure not in ("value", "regret", "score"):
+        return []
+    convert = (lambda value: sign * value + 0.0) if measure == "value" else getattr(reference, measure)
+    levels = (
+        (reference.upper_bound, "bound if the state is seen", "-."),
+        (reference.best_found, "best found", "-"),
+        (reference.best_deterministic, "best deterministic" + " found" * (not reference.exhaustive), "--"),
+        (reference.uniform, "uniform", ":"),
+    )
+    return [(float(convert(np.float64(value))), label, style) for value, label, style in levels]
+
+
+def _focus(ax: "Axes", core: list[float], others: list[float]) -> None:
+    """Show all of `core`, and whatever else lies within a few times its size of it."""
+    core = [value for value in core if np.isfinite(value)]
+    if not core:
+        return
+    reach = 3 * max(np.ptp(core), abs(np.median(core)))
+    drawn = [value for line in ax.lines for value in np.ravel(line.get_ydata())]
+    shown = [value for value in (*core, *others, *drawn) if min(core) - reach <= value <= max(core) + reach]
+    margin = 0.05 * (np.ptp(shown) or abs(shown[0]) or 1)
+    ax.set_ylim(min(shown) - margin, max(shown) + margin)
+
+
+def plot_scores(results: Result | Study, ax: "Axes | None" = None, *, measure: str = "value") -> "Axes":
+    """The distribution of a measure at the end, or at the last common step, as the share of seeds that reach each."""
     lines, ax, entries = _lines(results), _axes(ax), []
+    first, step = lines[0][1], common_step(part for _, part in lines)
+    sign = first.objective.sign if measure in ("value", "earned") else 1
     for label, part in lines:
-        name, values = measure(part)
-        ordered = np.sort(np.ravel(values)[~np.ravel(part.failed)])
-        share = np.arange(len(ordered), -1, -1) / np.size(values)
+        values = at_step(part, measure, step)
+        ordered = np.sort(values[np.isfinite(values)])
+        share = (np.arange(len(ordered), -1, -1) + np.sum(values == np.inf)) / len(values)
         if len(ordered):
-            entries.append((ax.step(np.r_[ordered[0], ordered], share, where="post")[0], label))
-    ax.set(xlabel=f"final {name}", ylabel="share of seeds at or above", ylim=(0, 1.02))
-    ax.set_title(lines[0][1].info["model"], **AS_TYPED)
+            entries.append((ax.step(sign * np.r_[ordered[0], ordered], share, where="post")[0], label))
+    when = f"after {first.info['steps_asked'] if step is None else step:,} steps"
+    ax.set(xlabel=f"{measure_name(first, measure)} {when}", ylim=(0, 1.02))
+    ax.set_ylabel(f"share of seeds at or {'above' if sign > 0 else 'below'}")
+    ax.set_title(first.info["model"], **AS_TYPED)
     _legend(ax, entries)
     return ax
 
@@ -89,7 +149,7 @@ def plot_scores(results: Result | Study, ax: "Axes | None" = None) -> "Axes":
 def _heat_map(
     ax: "Axes", table: np.ndarray, rows: Sequence[str], columns: Sequence[str], label: str, **style: Any
 ) -> None:
-    image = ax.imshow(table, aspect="auto", cmap="Blues", interpolation="nearest", **style)
+    image = ax.imshow(_finite(table), aspect="auto", cmap="Blues", interpolation="nearest", **style)
     ax.figure.colorbar(image, ax=ax, label=label)
     slanted: dict[str, Any] = (
         {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, columns)) > 40 else {}
@@ -99,7 +159,7 @@ def _heat_map(
         axis.set_ticks(range(0, len(names), every), names[::every], **AS_TYPED, **extra)
     if table.size <= MAX_NUMBERED_CELLS:
         for (row, column), value in np.ndenumerate(table):
-            text = "failed" if not np.isfinite(value) else f"{value:.2f}" if style else f"{value:.3g}"
+            text = f"{value:.2f}" if style else f"{value:.3g}"
             colour = "white" if np.asarray(image.norm(value)) > 0.6 else "black"
             ax.text(column, row, text, ha="center", va="center", color=colour, fontsize="small")
 
@@ -113,13 +173,19 @@ def plot_policy(policy: Policy, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_grid(result: Result, ax: "Axes | None" = None) -> "Axes":
-    """The median final score over a grid of two settings."""
+    """The median final value over a grid of two settings."""
     axes = {name: values for name, values in result.axes.items() if name != "seed"}
     if len(axes) != 2:
         raise ValueError(f"This figure needs a grid of two settings, not {len(axes)}. Fix others with result.sel().")
-    ax, (name, values) = _axes(ax), measure(result)
+    ax, name = _axes(ax), result.objective.label
     shape = tuple(map(len, axes.values()))
-    medians = np.reshape([median_interval(values[cell]).value for cell in itertools.product(*map(range, shape))], shape)
+    medians = np.reshape(
+        [
+            result.objective.sign * median_interval(result.value[cell]).value
+            for cell in itertools.product(*map(range, shape))
+        ],
+        shape,
+    )
     rows, columns = ([f"{value:g}" for value in axis] for axis in axes.values())
     _heat_map(ax, medians, rows, columns, f"median {name}")
     down, across = axes
@@ -140,6 +206,44 @@ def plot_comparison(contenders: Sequence[Contender], ax: "Axes | None" = None) -
     ax.hlines(rows, low, high, linewidth=8, alpha=0.5)
     ax.plot(values, rows, "|", color="black", markersize=14)
     ax.set_yticks(rows, [contender.label for contender in contenders], **AS_TYPED)
-    ax.set(xlabel=f"interquartile mean {contenders[0].measure}, with 95% interval", ylim=(len(rows) - 0.5, -0.5))
+    ax.set(
+        xlabel=f"interquartile mean {contenders[0].measure} at {contenders[0].steps:,} steps"
+        + ", with 95% interval" * int(np.isfinite(low).any()),
+        ylim=(len(rows) - 0.5, -0.5),
+    )
     ax.grid(axis="x", alpha=0.3)
+    return ax
+
+
+def plot_controller(result: Result, ax: "Axes | None" = None) -> "Axes":
+    """The median learner's memory states that are reached, and on each arrow the messages and actions that take it."""
+    if result.memory is None:
+        raise ValueError("This figure needs a run with memory. Use plot_policy for one without.")
+    ax, controller = _axes(ax), Controller.of(result)
+    edges = controller.edges()
+    nodes = sorted({node for edge in edges for node in edge})
+    place = {node: -np.exp(-2j * np.pi * index / len(nodes)) for index, node in enumerate(nodes)}
+    circles = {}
+    for node, at in place.items():
+        share = controller.share[node :: result.memory.size].sum()
+        text = f"{node}" + f"\n{share:.0%}" * int(np.isfinite(share))
+        box = {"boxstyle": "circle,pad=0.5", "facecolor": "#deebf7", "edgecolor": "C0"}
+        circles[node] = ax.text(at.real, at.imag, text, ha="center", va="center", bbox=box, zorder=3).get_bbox_patch()
+    for (source, target), labels in edges.items():
+        start, end = place[source], place[target]
+        if source == target:  # What keeps a state stands beside it, outside the ring.
+            middle, heading = 1.75 * start, ["stays on:"]
+        else:
+            arrow = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.3", "color": "0.3"}
+            arrow |= {"patchA": circles[source], "patchB": circles[target]}  # type: ignore[dict-item]
+            ax.annotate("", (end.real, end.imag), (start.real, start.imag), arrowprops=arrow)
+            middle, heading = start + (end - start) * (0.5 - 0.15j), []
+        text = "\n".join(
+            [*heading, *labels[:MAX_LINES], *[f"and {len(labels) - MAX_LINES} more"] * (len(labels) > MAX_LINES)]
+        )
+        box = {"boxstyle": "round", "facecolor": "white", "edgecolor": "0.8"}
+        ax.text(middle.real, middle.imag, text, ha="center", va="center", fontsize="x-small", bbox=box, **AS_TYPED)
+    height = 0.9 if len(nodes) <= 2 else 2
+    ax.set(xlim=(-2.3, 2.3), ylim=(-height, height), aspect="equal")
+    ax.set_axis_off()
     return ax

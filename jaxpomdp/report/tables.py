@@ -5,7 +5,19 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxpomdp.report.intervals import Contender, Interval, has_score, labelled, median_interval, quantile
+import numpy as np
+
+from jaxpomdp.report.intervals import (
+    LEAST_SEEDS,
+    Contender,
+    Interval,
+    has_score,
+    in_own_terms,
+    labelled,
+    median_interval,
+    quantile,
+)
+from jaxpomdp.results.result import Result
 from jaxpomdp.results.study import Study
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -51,28 +63,55 @@ class Table(NamedTuple):
         return "\n".join([opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
 
 
-def shown(value: float, form: str = ".5g") -> str:
-    return "failed" if value == -math.inf else format(value, form)
-
-
 def with_interval(interval: Interval, form: str = ".5g") -> str:
-    return f"{shown(interval.value, form)} ({shown(interval.low, form)} to {shown(interval.high, form)})"
+    value, low, high = (format(number, form) for number in interval)
+    return value if math.isnan(interval.low) else f"{value} ({low} to {high})"
+
+
+def median_text(result: Result, measure: str, form: str = ".5g") -> str:
+    """The median of a measure at the end, with its interval if there is one. Failed learners count as the worst."""
+    if 2 * result.failed.sum() >= result.failed.size:
+        return "failed"
+    values = np.ravel(result.curve_of(measure)[..., -1])
+    if measure in ("regret", "length"):
+        values = np.where(np.isnan(values), np.inf, values)
+    return with_interval(in_own_terms(result, measure, median_interval(values)), form)
 
 
 def summary_table(study: Study) -> Table:
-    """A row for each model, learner and grid point."""
-    rows = []
+    """A row for each model, learner and grid point, with medians and their 95% intervals."""
+    episodes, rows = any(result.has_episodes for result in study.values()), []
     for (model, _), result in study.items():
         for label, part in labelled(result):
-            scores = ["-", "-"]
-            if has_score(part):
-                scores = [with_interval(median_interval(part.score), ".3f"), shown(quantile(part.score, 0.1), ".3f")]
-            reward = with_interval(median_interval(part.average_reward))
-            rows.append([model, label, reward, *scores, *map(str, (part.failed.size, part.failed.sum()))])
-    header = ["model", "learner", "median reward (95%)", "median score (95%)", "10th percentile", "seeds", "failed"]
-    return Table(header, rows)
+            scored, worst = has_score(part), part.objective.sign * quantile(np.ravel(part.value), 0) + 0.0
+            cells = [median_text(part, "value"), median_text(part, "regret", ".3g") if part.reference else "-"]
+            cells.append("failed" if part.failed.any() else f"{worst:.5g}")
+            for measure in ("length", "terminated") * episodes:
+                cells.append(median_text(part, measure, ".4g").partition(" ")[0] if part.has_episodes else "-")
+            counts = (f"{count:,}" for count in (part.steps[-1], part.failed.size, part.failed.sum()))
+            rows.append(
+                [
+                    model,
+                    label,
+                    part.objective.label,
+                    *cells,
+                    median_text(part, "score", ".3f") if scored else "-",
+                    *counts,
+                ]
+            )
+    intervals = " (95%)" * any(
+        result.failed.shape[-1] >= LEAST_SEEDS for result in study.values() if result.failed.ndim
+    )
+    header = ["model", "learner", "objective", f"median value{intervals}", f"regret{intervals}", "worst value"]
+    return Table([*header, *("length", "terminated") * episodes, f"score{intervals}", "steps", "seeds", "failed"], rows)
 
 
 def comparison_table(contenders: Sequence[Contender]) -> Table:
-    header = ["learner", f"interquartile mean {contenders[0].measure} (95%)", "behind the leader, paired (95%)"]
+    first = contenders[0]
+    intervals = "" if math.isnan(first.value.low) else " (95%)"
+    header = [
+        "learner",
+        f"interquartile mean {first.measure} at {first.steps:,} steps{intervals}",
+        f"behind the leader, paired{intervals}",
+    ]
     return Table(header, [[c.label, with_interval(c.value, ".4g"), with_interval(c.behind, ".3g")] for c in contenders])

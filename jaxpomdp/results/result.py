@@ -11,27 +11,28 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxpomdp.checks.arguments import suggestion
-from jaxpomdp.checks.extras import optional
-from jaxpomdp.policy import Policy
+from jaxpomdp.objectives import Objective
+from jaxpomdp.policy import Memory, Policy
+from jaxpomdp.results import exports
 from jaxpomdp.results.reference import Reference
 from jaxpomdp.storage import archive
 from jaxpomdp.storage.files import PathLike
 from jaxpomdp.storage.run_folder import RESULT
-from jaxpomdp.storage.spreadsheet import write_csv
 
 PerLearner = Float[np.ndarray, "*grid seed"]
 PerPair = Float[np.ndarray, "*grid seed message action"]
-# Each array's axes after those of the grid and the seed.
-ARRAYS = {
-    "policy": ("message", "action"),
-    "advantage": ("message", "action"),
-    "advantage_error": ("message", "action"),
-    "curve": ("step",),
-    "earned": ("step",),
-    "standard_error": (),
-    "return_per_episode": (),
-    "done": (),
+PerStep = Float[np.ndarray, "*grid seed step"]
+Flags = Bool[np.ndarray, "*grid seed"]
+# Each array's type, and its axes after those of the grid and the seed.
+ARRAYS: dict[str, tuple[str, tuple[str, ...]]] = {
+    **dict.fromkeys(("policy", "advantage", "advantage_error"), ("f4", ("message", "action"))),
+    "share": ("f4", ("message",)),
+    **dict.fromkeys(("curve", "earned", "length_curve", "terminated_curve"), ("f8", ("step",))),
+    **dict.fromkeys(("standard_error", "average_reward", "return_per_episode"), ("f8", ())),
+    **dict.fromkeys(("done", "undecided"), ("?", ())),
 }
+CURVES = [name for name, (_, axes) in ARRAYS.items() if axes == ("step",)]
+MEASURES = ("value", "regret", "score", "length", "terminated", "earned")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,33 +40,59 @@ class Result:
     """Arrays whose leading axes are named in `axes`: the grid's settings, then `seed`. A failed learner has NaN."""
 
     axes: dict[str, np.ndarray]
-    steps: np.ndarray  # Where `curve` and `earned` were recorded. The last is the end of the run.
+    steps: np.ndarray  # Where the curves were recorded. The last is the end of the run.
     messages: tuple[str, ...]
     actions: tuple[str, ...]
+    memory: Memory | None
+    objective: Objective
     info: dict[str, Any]  # The model's name and hash, the learner, its settings, the seed, versions and device.
+    reference: Reference | None  # The uniform policy's value, the best found and the bounds. None without a model.
     policy: PerPair
-    curve: Float[np.ndarray, "*grid seed step"]  # The average reward of the policy held at each of `steps`.
-    earned: Float[np.ndarray, "*grid seed step"]  # The mean of the rewards received up to each of `steps`.
-    standard_error: PerLearner  # Of `average_reward`: 0 where that is exact.
-    return_per_episode: PerLearner  # NaN if there are no episodes.
+    share: Float[np.ndarray, "*grid seed message"]  # Of the final policy's steps that show each message.
+    curve: PerStep  # The value of the policy held at each of `steps`,
+    length_curve: PerStep  # the mean length of its episodes,
+    terminated_curve: PerStep  # and the share of those that terminate.
+    earned: PerStep  # The mean of the rewards received so far.
+    standard_error: PerLearner  # Of `value`: 0 where that is exact.
+    average_reward: PerLearner  # Of the final policy, whatever the objective.
+    return_per_episode: PerLearner  # Likewise. NaN if there are no episodes.
     advantage: PerPair  # Q - V of the final policy, from a fresh rollout.
     advantage_error: PerPair
-    done: Bool[np.ndarray, "*grid seed"]  # No advantage is significantly positive.
-    reference: Reference | None  # The uniform policy's value, the best found and the bounds. None without a model.
+    done: Flags  # No advantage is significantly positive, in a test that could have seen one worth having.
+    undecided: Flags  # None is, but the test was too weak to say more.
+    recorded: dict[str, np.ndarray]  # What `record` asked for, each as [*grid, seed, step, ...].
+    state: dict[str, np.ndarray]  # The learners' final state by the paths of its leaves, if `record` asked for it.
 
     def __repr__(self) -> str:
         axes = ", ".join(f"{name}={len(values)}" for name, values in self.axes.items())
         return f"Result({self.info['learner']} on {self.info['model']}, {axes}, steps={self.steps[-1]})"
 
     @property
-    def average_reward(self) -> PerLearner:
-        """Of each final policy: exact for a model, else from a fresh rollout."""
+    def value(self) -> PerLearner:
+        """Of each final policy under the objective: exact for a model, else from a fresh rollout."""
         return self.curve[..., -1]
 
     @property
-    def failed(self) -> Bool[np.ndarray, "*grid seed"]:
+    def regret(self) -> PerLearner:
+        """best found - value. NaN without a model."""
+        return self.curve_of("regret")[..., -1]
+
+    @property
+    def length(self) -> PerLearner:
+        return self.length_curve[..., -1]
+
+    @property
+    def terminated(self) -> PerLearner:
+        return self.terminated_curve[..., -1]
+
+    @property
+    def has_episodes(self) -> bool:
+        return not np.isnan(self.length).all()
+
+    @property
+    def failed(self) -> Flags:
         """The learners that turned NaN, or whose policy is no distribution."""
-        return np.isnan(self.average_reward)
+        return np.isnan(self.value)
 
     @property
     def steps_per_second(self) -> float:
@@ -74,16 +101,27 @@ class Result:
 
     @property
     def score(self) -> PerLearner:
-        """(R - uniform) / (best found - uniform). NaN without a model, or if `reference.obstacle` says why not."""
-        reference = self.reference
-        return self.average_reward * np.nan if reference is None else reference.score(self.average_reward)
+        """(value - uniform) / (best found - uniform). NaN without a model, or if `reference.obstacle` says why not."""
+        return self.curve_of("score")[..., -1]
+
+    def curve_of(self, measure: str) -> PerStep:
+        """One of `MEASURES` at each of `steps`."""
+        if measure not in MEASURES:
+            raise ValueError(f"There is no measure {measure!r}. {suggestion(str(measure), MEASURES)}")
+        if measure in ("regret", "score"):
+            return np.nan * self.curve if self.reference is None else getattr(self.reference, measure)(self.curve)
+        return getattr(self, {"value": "curve", "earned": "earned"}.get(measure, f"{measure}_curve"))
 
     def sel(self, **values: float) -> "Result":
         """The part at these values of the named axes, which are dropped."""
         index = dict.fromkeys(self.axes, slice(None)) | {
             name: self._find(name, value) for name, value in values.items()
         }
-        arrays = {name: getattr(self, name)[tuple(index.values())] for name in ARRAYS}
+        place = tuple(index.values())
+        arrays = {name: getattr(self, name)[place] for name in ARRAYS}
+        arrays |= {
+            group: {name: own[place] for name, own in getattr(self, group).items()} for group in ("recorded", "state")
+        }
         axes = {name: axis for name, axis in self.axes.items() if name not in values}
         selected = self.info.get("selected", {}) | {name: self.axes[name][index[name]].item() for name in values}
         return dataclasses.replace(self, axes=axes, info=self.info | {"selected": selected}, **arrays)
@@ -104,40 +142,37 @@ class Result:
             point = dict(zip(grid, values, strict=True))
             yield point, self.sel(**point)
 
-    def learned_policy(self, quantile: float = 0.5) -> Policy:
-        """The policy of the learner at this quantile of average reward: by default the median, with 1 the best."""
-        rewards = self.average_reward.ravel()
-        ranked = np.argsort(rewards, kind="stable")[: np.count_nonzero(~self.failed)]
+    def learner_at(self, quantile: float = 0.5) -> tuple[int, ...]:
+        """The index of the learner at this quantile of value: by default the median, with 1 the best."""
+        ranked = np.argsort(self.value.ravel(), kind="stable")[: np.count_nonzero(~self.failed)]
         if not len(ranked) or not 0 <= quantile <= 1:
             raise ValueError("A policy needs a quantile from 0 to 1, and a learner that has not failed.")
-        tables = self.policy.reshape(-1, len(self.messages), len(self.actions))
-        return Policy(tables[ranked[round(quantile * (len(ranked) - 1))]], self.messages, self.actions)
+        return tuple(map(int, np.unravel_index(ranked[round(quantile * (len(ranked) - 1))], self.value.shape)))
+
+    def learned_policy(self, quantile: float = 0.5) -> Policy:
+        """The policy of that learner."""
+        return Policy(self.policy[self.learner_at(quantile)], self.messages, self.actions)
 
     def to_xarray(self) -> Any:
         """An `xarray.Dataset` of every array."""
-        coordinates = self.axes | {"step": self.steps, "message": list(self.messages), "action": list(self.actions)}
-        arrays = ARRAYS | {"average_reward": (), "score": (), "failed": ()}
-        variables = {name: ((*self.axes, *own), getattr(self, name)) for name, own in arrays.items()}
-        attributes = {
-            key: value if isinstance(value, str | int | float) else str(value) for key, value in self.info.items()
-        }
-        return optional("xarray", "xarray").Dataset(variables, coordinates, attributes)
+        return exports.dataset(self, {name: axes for name, (_, axes) in ARRAYS.items()})
 
     def to_csv(self, path: PathLike) -> None:
         """Tidy CSV: a row for each learner and recorded step."""
-        write_tidy([self], path)
+        exports.write_tidy([self], path)
 
     def save(self, path: PathLike) -> None:
-        reference = self.reference
-        header = {
-            "axes": list(self.axes),
-            "messages": self.messages,
-            "actions": self.actions,
-            "info": self.info,
-            "reference": reference and reference._asdict(),
+        header = {name: getattr(self, name) for name in ("messages", "actions", "memory", "info")}
+        header |= {"axes": list(self.axes), "objective": dataclasses.astuple(self.objective)}
+        # JSON has no infinity.
+        header["reference"] = self.reference and {
+            name: str(value) if value in (math.inf, -math.inf) else value
+            for name, value in self.reference._asdict().items()
         }
         arrays = {name: getattr(self, name) for name in (*ARRAYS, "steps")}
-        archive.write(path, "result", header, arrays | {f"axis.{name}": axis for name, axis in self.axes.items()})
+        for prefix, group in ("axis", self.axes), ("recorded", self.recorded), ("state", self.state):
+            arrays |= {f"{prefix}.{name}": values for name, values in group.items()}
+        archive.write(path, "result", header, arrays)
 
 
 def load_result(path: PathLike) -> Result:
@@ -149,31 +184,17 @@ def load_result(path: PathLike) -> Result:
             "if it holds several runs, name one of its subfolders."
         )
     with archive.reading(file, "result") as (header, arrays):
-        reference = header["reference"] and Reference(**header["reference"])
+        reference, memory = header["reference"], header["memory"]
+        numbers = {name: float(value) for name, value in (reference or {}).items() if value in ("inf", "-inf")}
         return Result(
             axes={name: arrays[f"axis.{name}"] for name in header["axes"]},
             messages=tuple(header["messages"]),
             actions=tuple(header["actions"]),
+            memory=memory and Memory(memory[0], tuple(memory[1]), tuple(memory[2])),
+            objective=Objective(*header["objective"]),
             info=header["info"],
-            reference=reference,
+            reference=reference and Reference(**reference | numbers),
+            recorded=archive.group(arrays, "recorded"),
+            state=archive.group(arrays, "state"),
             **{name: arrays[name] for name in (*ARRAYS, "steps")},
         )
-
-
-def write_tidy(results: list[Result], path: PathLike) -> None:
-    names = list(dict.fromkeys(name for result in results for name in (*result.info.get("selected", {}), *result.axes)))
-    names.sort(key=lambda name: name == "seed")
-
-    def rows() -> Iterator[list[Any]]:
-        for result in results:
-            reference = result.reference
-            score = result.curve * np.nan if reference is None else reference.score(result.curve)
-            for index in np.ndindex(result.curve.shape[:-1]):
-                place = result.info["settings"] | result.info.get("selected", {})
-                place |= {name: axis[i].item() for (name, axis), i in zip(result.axes.items(), index, strict=True)}
-                label = [result.info["model"], result.info["learner"], *(place.get(name, "") for name in names)]
-                columns = (result.steps, result.curve[index], score[index], result.earned[index])
-                failed = bool(np.isnan(result.curve[index][-1]))
-                yield from ([*label, *row, failed] for row in zip(*(c.tolist() for c in columns), strict=True))
-
-    write_csv(path, ["model", "learner", *names, "step", "average_reward", "score", "earned", "failed"], rows())

@@ -7,8 +7,9 @@ from typing import Any
 
 from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.checks.extras import optional
+from jaxpomdp.results.exports import write_tidy
 from jaxpomdp.results.reference import Reference
-from jaxpomdp.results.result import Result, load_result, write_tidy
+from jaxpomdp.results.result import Result, load_result
 from jaxpomdp.storage import run_folder
 from jaxpomdp.storage.files import PathLike
 
@@ -25,6 +26,8 @@ class Study(Mapping[tuple[str, str], Result]):
                 raise ValueError(f"There are two results of {learner} on {model}.")
             if any(other.info["model_hash"] != result.info["model_hash"] for other in peers):
                 raise ValueError(f"Two different models are both called {model!r}.")
+            if any(other.objective != result.objective for other in peers):
+                raise ValueError(f"The results on {model} have different objectives, so their values do not compare.")
             self._results[model, learner] = dataclasses.replace(result, reference=_best_of(peers))
         self.models = list(dict.fromkeys(model for model, _ in self._results))
         self.learners = list(dict.fromkeys(learner for _, learner in self._results))

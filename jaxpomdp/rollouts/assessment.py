@@ -9,13 +9,13 @@ from jaxtyping import Array
 from scipy import special
 
 from jaxpomdp import estimators, simplex
-from jaxpomdp.numerics import streams
-from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair
-from jaxpomdp.numerics.jackknife import STRETCHES, advantages
+from jaxpomdp.numerics import jackknife, streams, xla
+from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, largest, pick
+from jaxpomdp.numerics.jackknife import STRETCHES
 from jaxpomdp.numerics.streams import Purpose, Words
-from jaxpomdp.numerics.sums import CompensatedSum, Sums
-from jaxpomdp.protocols import BlockEnvironment
-from jaxpomdp.rollouts import training
+from jaxpomdp.numerics.sums import Sums
+from jaxpomdp.protocols import BlockEnvironment, Transition
+from jaxpomdp.rollouts import loop
 
 BLOCK = 250
 UNIT = STRETCHES * BLOCK  # A test is a whole number of these steps long.
@@ -24,19 +24,24 @@ NEGLIGIBLE = 0.01  # An action with less than this share of the likeliest one's 
 SIGNIFICANCE = 0.01  # The chance of finding some advantage positive where none is.
 
 
-class Rollouts(NamedTuple):
-    sums: Sums
-    offset: PerLearner  # Taken off every reward in the sums.
+class Tally(NamedTuple):
+    """Sums over episodes."""
+
+    reward: PerLearner
+    steps: PerLearner
+    terminated: PerLearner
     episodes: PerLearner
 
 
-class Assessment(NamedTuple):
-    mean_reward: np.ndarray
-    mean_reward_error: np.ndarray
-    return_per_episode: np.ndarray
-    advantage: np.ndarray
-    advantage_error: np.ndarray
-    done: np.ndarray  # The paper's test [11] with standard errors: no Q(m, a) - V(m) is significantly positive.
+class Rollouts(NamedTuple):
+    """All but the last three have a leading axis of stretches."""
+
+    sums: Sums
+    size: PerLearner  # Σ |r|, of the rewards as the sums have them.
+    finished: Tally
+    unfinished: Tally
+    longest: PerLearner  # Of the finished episodes.
+    offset: PerLearner  # Taken off every reward in the sums.
 
 
 def follow(
@@ -48,41 +53,135 @@ def follow(
     discount: Array,
     explore: Array,
 ) -> Rollouts:
-    """Follow `policy`, with a share `explore` of random actions, for STRETCHES times `blocks` blocks from the start."""
-    actions = policy.shape[1]
-    choose = simplex.sampler((1 - explore) * policy + explore / actions)
-    zeros = jnp.zeros_like(policy)
-    nothing = Sums(zeros, zeros, zeros, zeros[0, 0], zeros[0, 0])
+    """Follow `policy`, with a share `explore` of random actions, for STRETCHES times `blocks` blocks.
 
-    def block(_: Array, carry: tuple) -> tuple:
-        run, sums, episodes = carry
-        moved, steps = training.sample(environment, lambda bits, message: choose(bits[0], message), run, BLOCK)
-        trace, offset = run.learner
-        offset = jnp.where((run.step[0] | run.step[1]) == 0, steps.reward[0], offset)
-        steps = steps._replace(reward=steps.reward - offset)
-        trace, added = estimators.block_sums(trace, steps, discount)
-        run = run._replace(environment=moved, learner=(trace, offset), step=streams.later(run.step, BLOCK))
-        return run, jax.tree.map(jnp.add, sums, added), episodes.plus(jnp.sum(steps.done, axis=0))
+    Under the objective "average" one more block comes first. It leaves the start behind, and its median reward is the
+    offset. Where the policy is mostly followed, an action that it has given up adds its reward to no other's return.
+    """
+    (messages, actions, *_), episodic = policy.shape, environment.outline.objective.episodic
+    offered = environment.outline.offered(messages, actions)[..., None]
+    choose = simplex.sampler(
+        (1 - explore) * policy + explore * (offered / offered.sum(axis=1, keepdims=True)).astype(np.float32)
+    )
+    given_up = ((policy < NEGLIGIBLE * largest(policy, 1)) & (explore > 0) & (explore < 1)).reshape(-1, *index.shape)
+    opening, key = (streams.stream(seed, index, purpose) for purpose in (Purpose.TEST_START, Purpose.TEST))
+    zeros, zero = jnp.zeros_like(policy), jnp.zeros_like(policy[0, 0])
+    nothing = Tally(zero, zero, zero, zero)
 
-    def stretch(carry: tuple, _: None) -> tuple[tuple, Sums]:
-        run, sums, episodes = jax.lax.fori_loop(0, blocks, block, (carry[0], nothing, carry[1]))
-        return (run, episodes), sums
+    def block(number: Array, carry: tuple) -> tuple:
+        (state, step, trace), found = carry
+        state, steps = loop.sample(environment, lambda bits, message: choose(bits[0], message), state, key, step, BLOCK)
+        if environment.has_episodes:
+            found = _with_episodes(found, steps)
+        warming = number < 0
+        offset = xla.if_any(warming, lambda: jnp.where(warming, _middle(steps.reward), found.offset), found.offset)
+        own = steps.reward - offset
+        passed = jnp.where(pick(given_up, steps.message * actions + steps.action), 0, own)
+        trace, added = estimators.block_sums(
+            trace, steps._replace(reward=own), discount, episodic=episodic, passed=passed
+        )
+        totals = (found.sums, found.size)
+        totals = jax.tree.map(
+            lambda old, new: jnp.where(warming, old, old + new), totals, (added, jnp.abs(passed).sum(axis=0))
+        )
+        found = found._replace(sums=totals[0], size=totals[1], offset=offset)
+        return (state, streams.later(step, BLOCK), jnp.where(warming, 0, trace)), found
 
-    run = training.place(environment, (zeros, zeros[0, 0]), seed, index, (Purpose.TEST_START, Purpose.TEST))
-    (run, episodes), sums = jax.lax.scan(stretch, (run, CompensatedSum.zeros(index.shape)), length=STRETCHES)
-    return Rollouts(sums, run.learner[1], episodes.value)
+    def stretch(carry: tuple, first: Array) -> tuple[tuple, tuple]:
+        fresh = Rollouts(Sums(zeros, zeros, zeros, zero, zero), zero, nothing, *carry[1])
+        place, found = jax.lax.fori_loop(first, blocks, block, (carry[0], fresh))
+        return (place, found[3:]), found[:3]
+
+    place = (environment.begin(opening), (jnp.zeros_like(index), jnp.zeros_like(index)), zeros)
+    firsts = jnp.where((jnp.arange(STRETCHES) == 0) & (blocks > 0) & (not episodic), -1, 0).astype(jnp.int32)
+    (_, last), stretches = jax.lax.scan(stretch, (place, (nothing, zero, zero)), firsts)
+    return Rollouts(*stretches, *last)
 
 
-def assess(rollouts: Rollouts, policy: PerPair) -> Assessment:
-    """Work out estimates and errors on the host, which saves compiling some fifty small kernels."""
-    (sums, offset, episodes), table = jax.device_get((rollouts, policy))
-    with np.errstate(all="ignore"):  # A failed learner's NaN passes through.
-        found = advantages(sums, np.where(table < NEGLIGIBLE * table.max(axis=1, keepdims=True), 0, table))
-        mean_reward = offset.astype(float) + found.mean_reward
-        per_episode = mean_reward * sums.steps.sum(axis=0) / np.where(episodes > 0, episodes, np.nan)
-    critical = -special.stdtrit(STRETCHES - 1, SIGNIFICANCE / (table.shape[0] * table.shape[1]))
-    rounding = 1e-5 * np.abs(found.action_value)
-    positive = (found.advantage > critical * found.advantage_error + rounding).any(axis=(0, 1))
-    # A learner that has seen one reward only may have found a steady best, or may have found nothing yet.
-    done = ~positive & sums.returns.any(axis=(0, 1, 2))
-    return Assessment(mean_reward, found.mean_reward_error, per_episode, found.advantage, found.advantage_error, done)
+def _middle(rewards: Array) -> PerLearner:
+    """The median of three rewards from late in the block."""
+    first, second, third = rewards[-1], rewards[-len(rewards) // 4], rewards[-len(rewards) // 2]
+    return jnp.clip(third, jnp.minimum(first, second), jnp.maximum(first, second))
+
+
+def _with_episodes(found: Rollouts, steps: Transition) -> Rollouts:
+    """An episode counts once it has ended."""
+    time = jnp.arange(1.0, len(steps.reward) + 1, dtype=jnp.float32)[:, None]
+    done, going = jnp.broadcast_to(steps.done, steps.reward.shape), found.unfinished
+    last, ends = (time * done).max(axis=0), done.sum(axis=0, dtype=jnp.float32)
+    before, after = (jnp.where(side, steps.reward, 0).sum(axis=0) for side in (time <= last, time > last))
+    terminated = (done & ~steps.truncated).sum(axis=0, dtype=jnp.float32)
+    added = Tally((ends > 0) * going.reward + before, (ends > 0) * going.steps + last, terminated, ends)
+    first = jnp.where(done, time, jnp.inf).min(axis=0)  # Episodes within one block are too short to matter here.
+    return found._replace(
+        finished=Tally(*map(jnp.add, found.finished, added)),
+        unfinished=going._replace(
+            reward=(ends == 0) * going.reward + after, steps=(ends == 0) * going.steps + len(time) - last
+        ),
+        longest=jnp.maximum(found.longest, jnp.where(ends > 0, jnp.maximum(going.steps + first, len(time)), 0)),
+    )
+
+
+class Measured(NamedTuple):
+    value: np.ndarray  # Under the environment's objective.
+    standard_error: np.ndarray
+    average_reward: np.ndarray
+    return_per_episode: np.ndarray
+    length: np.ndarray
+    terminated: np.ndarray
+    share: np.ndarray  # [message, learner]
+
+
+@np.errstate(all="ignore")  # A failed learner's NaN passes through.
+def measured(rollouts: Rollouts, episodic: bool) -> Measured:
+    """On the host, which saves compiling some fifty small kernels.
+
+    The last episode has not ended. It counts as it stands if it is the longest, so that a policy that never finishes
+    is not judged by those episodes in which it did.
+    """
+    sums, finished, counts = (
+        rollouts.sums,
+        np.array(rollouts.finished, float),
+        rollouts.unfinished.steps > rollouts.longest,
+    )
+    finished[:, -1] += np.where(counts, np.array([*rollouts.unfinished[:3], counts]), 0)
+    reward, steps, terminated, count = (jackknife.leaving_one_out(part) for part in finished)
+    rate = rollouts.offset + jackknife.leaving_one_out(sums.reward.astype(float)) / jackknife.leaving_one_out(
+        sums.steps
+    )
+    value = reward / count if episodic else rate
+    error = np.where(np.isnan(value[1:]).any(axis=0), np.inf, jackknife.standard_error(value))
+    share = sums.visits.sum(axis=(0, 2)) / sums.steps.sum(axis=0)
+    value = np.where(np.isnan(rate[0]), np.nan, value[0])
+    return Measured(value, error, rate[0], reward[0] / count[0], steps[0] / count[0], terminated[0] / count[0], share)
+
+
+class Verdict(NamedTuple):
+    advantage: np.ndarray
+    advantage_error: np.ndarray
+    done: np.ndarray
+    undecided: np.ndarray
+
+
+@np.errstate(all="ignore")
+def verdict(rollouts: Rollouts, policy: np.ndarray, gained: np.ndarray, episodic: bool) -> Verdict:
+    """The paper's test [11] with standard errors. `gained` is the policy's value less the uniform policy's.
+
+    With no Q - V significantly positive, a learner is done only if the test could have seen a slope worth climbing.
+    The slope towards the greedy policy, at the upper end of its interval, must be less than the learner has gained,
+    and less than the mean size of its rewards.
+    """
+    sums = rollouts.sums
+    found = jackknife.advantages(sums, np.where(policy < NEGLIGIBLE * policy.max(axis=1, keepdims=True), 0, policy))
+    critical = -special.stdtrit(STRETCHES - 1, SIGNIFICANCE / (policy.shape[0] * policy.shape[1]))
+    positive = (found.advantage > critical * found.advantage_error + 1e-5 * np.abs(found.action_value)).any(axis=(0, 1))
+    # Visits per step, or per episode. Pairs too rare for an error get the largest advantage that any pair could have.
+    clock = rollouts.finished.episodes.sum(axis=0) if episodic else sums.steps.sum(axis=0)
+    upper = found.advantage + 2 * found.advantage_error
+    widest = np.where(np.isfinite(upper), np.abs(found.advantage) + 2 * found.advantage_error, 0).max(axis=(0, 1))
+    tried = sums.visits.sum(axis=0)
+    upper = np.where(np.isfinite(upper), upper, np.where(tried > 0, np.minimum(found.advantage + widest, widest), 0))
+    slope = (tried.sum(axis=1) * upper.max(axis=1).clip(min=0)).sum(axis=0) / clock
+    size = rollouts.size.sum(axis=0) / clock
+    seen = (slope < gained) & (slope <= size + 1e-6 * gained)
+    return Verdict(found.advantage, found.advantage_error, ~positive & seen, ~positive & ~seen)

@@ -1,77 +1,51 @@
-"""One pure loop of an environment and a learner, for a trailing axis of learners."""
+"""The whole run as pure functions, for many learners at once. They compose with your own `jit`, `scan` and sharding.
 
-import functools
-from typing import Any, NamedTuple
+`environment` is what `jaxpomdp.environment` gives, or one of your own. Every array of a run ends in the axis of
+learners, which never communicate. A learner's settings may be traced, and may have one value for each learner.
+"""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
-from jaxpomdp.numerics import streams
-from jaxpomdp.numerics.indexing import Bits
-from jaxpomdp.numerics.streams import Purpose, Words
-from jaxpomdp.numerics.sums import CompensatedSum
-from jaxpomdp.numerics.xla import one_kernel
-from jaxpomdp.protocols import Actor, BlockEnvironment, BlockLearner, State, Transition
-
-
-class Run(NamedTuple):
-    """All that changes as learners run. Every array ends in the axis of learners."""
-
-    environment: State
-    learner: State
-    key: Words
-    step: Words
-    earned: CompensatedSum
+from jaxpomdp.checks.arguments import whole_number
+from jaxpomdp.numerics import streams, xla
+from jaxpomdp.numerics.indexing import PerPair
+from jaxpomdp.protocols import BlockEnvironment, BlockLearner
+from jaxpomdp.rollouts import loop
+from jaxpomdp.rollouts.loop import Run
+from jaxpomdp.rollouts.user_code import as_block_environment, as_block_learner, with_settings
 
 
-def place(
-    environment: BlockEnvironment, state: State, seed: Words, index: Bits, purposes: tuple[Purpose, Purpose]
-) -> Run:
-    """Put learners in `state` at the environment's start. `index` numbers their seeds."""
-    zero = jnp.zeros_like(index)
-    opening, key = (streams.stream(seed, index, purpose) for purpose in purposes)
-    return Run(environment.begin(opening), state, key, (zero, zero), CompensatedSum.zeros(index.shape))
+def _ready(environment: Any, learner: Any, learners: int, copies: int) -> tuple[BlockEnvironment, BlockLearner]:
+    if hasattr(environment, "transitions") and not isinstance(environment, BlockEnvironment):
+        raise TypeError("A model cannot be stepped as it is. Pass jaxpomdp.environment(model, objective).")
+    environment = as_block_environment(environment)
+    return environment, with_settings(as_block_learner(learner, environment, copies), {}, (learners,))
 
 
-def begin(environment: BlockEnvironment, learner: BlockLearner, seed: Words, index: Bits) -> Run:
-    state = learner.init(environment.num_messages, environment.num_actions, index.shape)
-    return place(environment, state, seed, index, (Purpose.START, Purpose.TRAIN))
+def _of_run(environment: Any, learner: Any, run: Run) -> tuple[BlockEnvironment, BlockLearner]:
+    *copies, learners = run.key[0].shape
+    return _ready(environment, learner, learners, *copies or [1])
 
 
-def advance(environment: BlockEnvironment, learner: BlockLearner, run: Run, blocks: Array, unroll: int = 1) -> Run:
-    """Run on for `blocks` of the learner's blocks. How a run is cut into calls changes no bit of it."""
-    size = learner.block_size(environment.num_messages, environment.num_actions)
-
-    def block(_: Array, run: Run) -> Run:
-        act = learner.actor(run.learner)
-        if size == 1:
-            moved, record = _step(environment, act, run, run.environment, 0)
-            steps = environment.transitions(record)._replace(message=environment.observe(run.environment))
-            earned = steps.reward
-        else:
-            moved, steps = sample(environment, act, run, size, unroll)
-            earned = steps.reward.sum(axis=0)
-        state = learner.update(run.learner, steps)
-        return Run(moved, state, run.key, streams.later(run.step, size), run.earned.plus(earned))
-
-    loop = functools.partial(jax.lax.fori_loop, 0, blocks, block, run)
-    return one_kernel(loop) if size == 1 else loop()
+def init(environment: Any, learner: Any, key: jax.Array | int, learners: int, *, copies: int = 1) -> Run:
+    """Learners at their start. With a whole number for `key`, they draw what those of `sweep(seed=key)` do."""
+    learners, copies = whole_number("learners", learners), whole_number("copies", copies)
+    seed = (jnp.uint32(key % 2**32), jnp.uint32(key >> 32)) if isinstance(key, int) else streams.words_of(key, ())
+    return loop.begin(*_ready(environment, learner, learners, copies), seed, jnp.arange(learners, dtype=jnp.uint32))
 
 
-def _step(environment: BlockEnvironment, act: Actor, run: Run, state: State, ahead: Array | int) -> tuple[State, Any]:
-    noise = streams.noise(run.key, streams.later(run.step, ahead))
-    return environment.move(noise.move, state, act(noise.act, environment.observe(state)))
+def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -> Run:
+    """The run after `blocks` more of the learner's blocks, which may be a traced number.
+
+    The default learner's block is 250 steps on most models. That of the other built-in ones is a single step.
+    """
+    with xla.tracing_for("plain" if jax.default_backend() == "cpu" else "wide"):
+        return loop.advance(*_of_run(environment, learner, run), run, blocks)
 
 
-def sample(
-    environment: BlockEnvironment, act: Actor, run: Run, steps: int, unroll: int = 1
-) -> tuple[State, Transition]:
-    """Take `steps` steps with a fixed actor. The loop only samples; the transitions are put together after it."""
-    step = functools.partial(_step, environment, act, run)
-    moved, records = one_kernel(
-        lambda: jax.lax.scan(step, run.environment, jnp.arange(steps, dtype=jnp.uint32), unroll=unroll)
-    )
-    block = environment.transitions(records)
-    message = jnp.concatenate([environment.observe(run.environment)[None], block.next_message[:-1]])
-    return moved, block._replace(message=message)
+def policies(environment: Any, learner: Any, run: Run) -> PerPair:
+    """The policies learned so far, as [learner, message, action]."""
+    return jnp.moveaxis(_of_run(environment, learner, run)[1].policy(run.learner), -1, 0)

@@ -73,3 +73,8 @@ def damage_reported(path: PathLike) -> Iterator[None]:
         ValueError,
     ) as error:
         raise ArchiveError(f"{os.fspath(path)} is damaged, or is not a jaxpomdp file ({error}).") from error
+
+
+def group(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
+    """The arrays called `prefix`.NAME, by NAME."""
+    return {name.removeprefix(f"{prefix}."): arrays[name] for name in arrays if name.startswith(f"{prefix}.")}

@@ -25,7 +25,17 @@ DEFAULTS_1: dict[str, dict[str, float]] = {
 def _identity_1(identity: Header) -> Header:
     if "runs" in identity:
         return {"runs": {part: _identity_1(own) for part, own in identity["runs"].items()}}
-    return identity | {"defaults": DEFAULTS_1.get(identity["learner"], {})}
+    return identity | {
+        "defaults": DEFAULTS_1.get(identity["learner"], {}),
+        "objective": "average",
+        "discount": 1.0,
+        "first_message": "mean",
+        "format_1": True,  # Every absorbing state was terminal then.
+        "copies": 1,
+        "recorded": [],
+        "code": {},
+        "traced_by": None,
+    }
 
 
 def _run_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
@@ -41,9 +51,42 @@ def _checkpoint_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
             # An `Estimate` had its sums directly in it. A user's learner may hold one too.
             owner = re.fullmatch(r"(.*)\.((?:returns|weights|visits|reward|steps)\.(?:value|rest))", name)
             new[f"{owner[1]}.sums.{owner[2]}" if owner else name] = arrays[name]
-    if header["identity"]["learner"] == "default":
+    learner, each = header["identity"]["learner"], arrays["run.earned.value"]
+    new |= {f"history.{name}_curve": np.nan * arrays["curve"] for name in ("length", "terminated")}
+    # What the learners saw was not kept, so none is said to have seen nothing.
+    new |= {"run.seen.lowest": np.full_like(each, -np.inf), "run.seen.highest": np.full_like(each, np.inf)}
+    new["run.seen.ended"] = np.ones(each.shape, bool)
+    if learner in ("sarsa", "q-learning"):
+        new |= {
+            "run.learner.steps.value": np.full_like(each, header["steps"]),
+            "run.learner.steps.rest": np.zeros_like(each),
+        }
+    if learner == "default":
         new["policy"] = _default_policy_1(arrays)
-    return header | {"identity": _identity_1(header["identity"]), "revisions": [[0, 1]]}, new
+    recorded = [digit * 10**power for power in range(3, 15) for digit in (1, 2, 5)][: len(arrays["curve"])]
+    return header | {
+        "identity": _identity_1(header["identity"]),
+        "revisions": [[0, 1]],
+        "recorded_steps": recorded,
+    }, new
+
+
+def _result_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    curve, size = arrays["curve"], header["info"]["memory"]
+    unknown = {
+        "length_curve": np.nan * curve,
+        "terminated_curve": np.nan * curve,
+        "share": np.nan * arrays["policy"][..., 0],
+    }
+    new = {**arrays, **unknown, "average_reward": curve[..., -1], "undecided": np.zeros_like(arrays["done"])}
+    plain = [[name.rpartition("__m")[0] for name in header[names][::size]] for names in ("messages", "actions")]
+    info = header["info"] | {"revisions": [[0, 1]], "copies": 1, "steps_asked": int(arrays["steps"][-1])}
+    info["first_message"] = "mean" if info["exact"] else None
+    return header | {
+        "objective": ["average", 1.0, "reward"],
+        "memory": [size, *plain] if size > 1 else None,
+        "info": info,
+    }, new
 
 
 def _default_policy_1(arrays: Arrays) -> np.ndarray:
@@ -70,7 +113,7 @@ def _default_policy_1(arrays: Arrays) -> np.ndarray:
 STEPS: dict[str, dict[int, Callable[[Header, Arrays], tuple[Header, Arrays]]]] = {
     "run": {1: _run_1},
     "checkpoint": {1: _checkpoint_1},
-    "result": {},
+    "result": {1: _result_1},
     "policy": {},
 }
 

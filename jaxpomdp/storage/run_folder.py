@@ -1,6 +1,7 @@
 """The folder of a run: its lock, its identity and the names of its files. docs/formats.md describes the files."""
 
 import contextlib
+import fnmatch
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,9 +51,21 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     text = path.read_bytes()
     with archive.damage_reported(path):
         manifest, _ = archive.current(path, "run", json.loads(text), {})
-        if not isinstance(manifest["identity"], dict) or not ("parts" in manifest or manifest["cohort"] > 0):
+        if any(differences(manifest["identity"], manifest["identity"])) or not (
+            "parts" in manifest or manifest["cohort"] > 0
+        ):
             raise ValueError("its fields are wrong")
     return manifest
+
+
+def stored_identity(folder: Path) -> dict[str, Any]:
+    return read_manifest(folder)["identity"] if (folder / MANIFEST).is_file() else {}
+
+
+def is_own_file(path: Path, folder: Path | None = None) -> bool:
+    """Whether a run keeps, or would keep, a file at this path. `folder` is that of a run which is yet to begin."""
+    within = (path.parent / MANIFEST).exists() or (folder is not None and folder.resolve() in path.resolve().parents)
+    return within and any(fnmatch.fnmatch(path.name.lower(), own) for own in (MANIFEST, RESULT, LOCK, CHECKPOINTS))
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
@@ -65,14 +78,19 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         for part in runs[0]:
             yield from differences(old["runs"][part], new["runs"][part])
     else:
-        if old["model"] != new["model"]:
+        yield from _unequal(["objective", "discount", "time_limit"], old, new)
+        # Where the traces of a user's code cannot be compared, an environment is known by its behaviour.
+        traced = old["traced_by"] == new["traced_by"]
+        if old["model"] != new["model"] and not (traced and "environment" in old["code"].keys() & new["code"].keys()):
             yield "the model differs"
-        names = [name for name in new if name not in ("model", "settings", "defaults")]
-        yield from _unequal(names, old, new)
+        yield from _unequal(["learner", "seeds", "seed", "copies", "start", "recorded"], old, new)
         if old["learner"] == new["learner"]:
             # A setting that was left alone follows its default from one revision of a learner to the next.
             chosen = [name for side in (old, new) for name in _not_defaults(side)]
             yield from _unequal(chosen, old["settings"], new["settings"])
+        for part in (old["code"] | new["code"]) if traced else ():
+            if old["code"].get(part) != new["code"].get(part):
+                yield f"the {part}'s code or constants differ"
 
 
 def _not_defaults(identity: dict[str, Any]) -> list[str]:
@@ -93,6 +111,9 @@ def checkpoint_path(folder: Path, first: int) -> Path:
 def furthest_step(folder: Path) -> int:
     """Also checks every checkpoint, so that a damaged one is found before any work is done."""
     furthest = 0
+    if (folder / RESULT).exists():  # Its checkpoints may have been deleted.
+        with contextlib.suppress(archive.ArchiveError), archive.reading(folder / RESULT, "result") as (_, arrays):
+            furthest = int(arrays["steps"][-1])
     for path in sorted(folder.glob(CHECKPOINTS)):
         with archive.reading(path, "checkpoint") as (header, _):
             furthest = max(furthest, header["steps"])

@@ -6,40 +6,42 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxpomdp.rollouts.training import Run
+from jaxpomdp.rollouts.loop import Run
 from jaxpomdp.storage import archive, run_folder
 from jaxpomdp.sweeps.plan import Plan
+from jaxpomdp.sweeps.recording import named
 
 
 class Checkpoint(NamedTuple):
-    """A cohort after `steps` steps, on the host. Every array ends in the axis of learners."""
+    """A cohort after `steps` steps, on the host."""
 
     steps: int
     run: Run  # Its environment or its learner is None if the stored state cannot be used.
     policy: Any  # What a later revision of the learner goes on from. It is loaded only for such a one.
-    history: dict[str, np.ndarray]  # What has been recorded, as [recorded step, ...].
+    history: dict[str, np.ndarray]  # What has been recorded, as [recorded step, learner, ...].
     revisions: list[list[int]]  # Each revision of the learner that has trained, as [from step, revision].
 
 
-def named(tree: Any, prefix: str) -> dict[str, Any]:
-    """The leaves, by their paths."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {prefix + jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-
-
-def save(path: Path, checkpoint: Checkpoint, plan: Plan, first: int) -> None:
+def save(path: Path, checkpoint: Checkpoint, plan: Plan, identity: dict[str, Any], first: int) -> None:
     steps, run, policy, history, revisions = checkpoint
     run = run._replace(environment=plan.task.environment.stored(run.environment))
-    header = {"steps": steps, "identity": plan.identity, "first": first, "revisions": revisions}
+    header = {"steps": steps, "identity": identity, "first": first, "revisions": revisions}
+    header["recorded_steps"] = plan.recorded_steps[: len(history["curve"])]
     archive.write(path, "checkpoint", header, named(run, "run.") | named(history, "history.") | {"policy": policy})
 
 
-def load(path: Path, plan: Plan, first: int, count: int) -> Checkpoint:
+def load(path: Path, plan: Plan, identity: dict[str, Any], first: int, count: int) -> Checkpoint:
     environment = plan.task.environment
     like = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), plan.like)
     with archive.reading(path, "checkpoint") as (header, arrays):
-        if header["first"] != first or any(run_folder.differences(header["identity"], plan.identity)):
+        if header["first"] != first or any(run_folder.differences(header["identity"], identity)):
             raise archive.ArchiveError(f"{path} belongs to another run.")
+        passed = [
+            [step for step in steps if step < header["steps"]]
+            for steps in (header["recorded_steps"], plan.recorded_steps)
+        ]
+        if passed[0] != passed[1] or header["recorded_steps"] != plan.recorded_steps[: len(header["recorded_steps"])]:
+            raise archive.ArchiveError(f"{path} was recorded at other steps. Give the same record_at up to its step.")
         revisions = header["revisions"]
         if revisions[-1][1] > plan.revision:
             raise archive.ArchiveError(
@@ -62,6 +64,6 @@ def load(path: Path, plan: Plan, first: int, count: int) -> Checkpoint:
             header["steps"],
             run._replace(environment=environment.restored(run.environment)) if placed else run,
             arrays["policy"] if revised else None,
-            {name.removeprefix("history."): arrays[name] for name in arrays if name.startswith("history.")},
+            archive.group(arrays, "history"),
             revisions + [[header["steps"], plan.revision]] * revised,
         )

@@ -1,79 +1,70 @@
-"""The grid of settings that a learner's lists span."""
+"""The grid that the lists in a learner and an environment span."""
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxpomdp.protocols import BlockLearner
-from jaxpomdp.rollouts.user_code import MappedLearner
+from jaxpomdp.protocols import BlockEnvironment, BlockLearner
+from jaxpomdp.rollouts.settings import checked_setting, setting_fields
+from jaxpomdp.rollouts.user_code import MappedLearner, as_block_learner, with_settings
 
 RESERVED = ("seed", "step", "message", "action", "model", "learner")
+
+
+class Setup(NamedTuple):
+    """What some learners have of their own. Every leaf ends in their axis."""
+
+    learner: BlockLearner
+    environment: dict[str, Any]  # Its settings that are axes.
+    index: Any  # Of each one's seed.
 
 
 class Grid:
     """Learners are numbered through the grid's points in row-major order, with seeds running fastest."""
 
-    def __init__(self, learner: Any, seeds: int) -> None:
-        missing = [name for name in ("init", "act", "update", "policy") if not hasattr(learner, name)]
-        if missing or isinstance(learner, type):
-            raise TypeError(f"A learner is an object with init, act, update and policy; {learner!r} is not.")
-        if not dataclasses.is_dataclass(learner) or jax.tree_util.all_leaves([learner]):
-            raise TypeError(
-                f"{type(learner).__name__} must be a frozen dataclass decorated with jax.tree_util.register_dataclass."
-            )
-        self.learner: Any = learner
-        self.seeds = seeds
-        self.settings: dict[str, Any] = {}
-        self.defaults = {
-            field.name: field.default for field in dataclasses.fields(learner) if "range" in field.metadata
-        }
-        self.axes: dict[str, np.ndarray] = {}
-        self._values: dict[str, np.ndarray] = {}
+    def __init__(self, learner: Any, environment: BlockEnvironment, seeds: int, copies: int) -> None:
+        fields = setting_fields(learner)
+        self._values = {field.name: checked_setting(field, getattr(learner, field.name)) for field in fields}
+        self._of_environment = environment.axes
+        if twice := self._values.keys() & self._of_environment.keys():
+            raise ValueError(f"The learner and the environment both have a setting {twice.pop()!r}. Rename one.")
+        numbers = self._of_environment | self._values
+        self.axes = {name: values for name, values in numbers.items() if values.ndim}
+        if reserved := self.axes.keys() & RESERVED:
+            raise ValueError(f"A setting called {reserved.pop()!r} cannot be an axis: results have one of that name.")
+        self.settings = {name: values.tolist() for name, values in numbers.items()}
         for field in dataclasses.fields(learner):
-            value = getattr(learner, field.name)
-            if not jax.tree.leaves(dataclasses.replace(self._bare(), **{field.name: 0})):  # type: ignore[type-var]
-                self.settings[field.name] = getattr(value, "__qualname__", None) or repr(value)
-                continue
-            values = self._values[field.name] = _checked(field, value)
-            self.settings[field.name] = values.tolist()
-            if values.ndim:
-                self.axes[field.name] = values
-        self.shape = (*map(len, self.axes.values()), seeds)
+            if field.name not in numbers and field.name != "outline":
+                self.settings[field.name] = _described(getattr(learner, field.name))
+        self.defaults = {field.name: field.default for field in fields if "range" in field.metadata}
+        self.learner = as_block_learner(learner, environment, copies)
+        self.seeds, self.shape = seeds, (*map(len, self.axes.values()), seeds)
         self.size = math.prod(self.shape)
 
-    def _bare(self) -> Any:
-        """The learner without leaves. A field that stays so when given a number is static."""
-        return jax.tree.map(lambda _: None, self.learner, is_leaf=lambda node: node is not self.learner)
-
-    def at(self, learners: np.ndarray, num_actions: int) -> tuple[BlockLearner, np.ndarray]:
-        """The learner with one value of each setting for each of these learners, and their seeds' indices."""
+    def at(self, learners: np.ndarray) -> Setup:
         *point, seed = np.unravel_index(learners, self.shape)
         where = dict(zip(self.axes, point, strict=True))
-        each = {
-            name: (values[where[name]] if values.ndim else np.full(len(learners), values)).astype(np.float32)
-            for name, values in self._values.items()
-        }
-        learner = dataclasses.replace(self.learner, **each)
-        lifted = learner if isinstance(learner, BlockLearner) else MappedLearner(learner, num_actions)
-        return lifted, seed.astype(np.uint32)
+
+        def chosen(settings: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+            each = {
+                name: own[where[name]] if own.ndim else np.full(len(learners), own) for name, own in settings.items()
+            }
+            return {name: own.astype(np.int32 if own.dtype.kind == "i" else np.float32) for name, own in each.items()}
+
+        learner = self.learner
+        if not isinstance(learner, MappedLearner):  # Its arrays of data end in the axis of learners too.
+            learner = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[..., None], len(learners), -1), learner)
+        return Setup(
+            with_settings(learner, chosen(self._values), learners.shape),
+            chosen(self._of_environment),
+            seed.astype(np.uint32),
+        )
 
 
-def _checked(field: dataclasses.Field, value: Any) -> np.ndarray:
-    try:
-        values = np.array(value, np.float64)
-    except (TypeError, ValueError):
-        values = np.zeros(0)
-    if values.ndim > 1 or not values.size or not np.isfinite(values).all():
-        raise ValueError(f"The setting {field.name} must be a finite number or a list of them, not {value!r}.")
-    low, high = field.metadata.get("range", (-math.inf, math.inf))
-    if values.min() < low or values.max() > high:
-        allowed = f"at least {low:g}" if math.isinf(high) else f"from {low:g} to {high:g}"
-        raise ValueError(f"The setting {field.name} must be {allowed}, not {value!r}.")
-    if len(np.unique(values)) < values.size:
-        raise ValueError(f"The setting {field.name} lists a value twice: {value!r}.")
-    if values.ndim and field.name in RESERVED:
-        raise ValueError(f"A setting called {field.name!r} cannot be an axis: results have one of that name.")
-    return values
+def _described(value: Any) -> str:
+    """For people to read. What tells two functions or arrays apart is the digest of the learner's code."""
+    text = getattr(value, "__qualname__", None) or repr(value)
+    return type(value).__name__ if " at 0x" in text or hasattr(value, "shape") else text

@@ -1,39 +1,48 @@
 """How learners are laid out on cores and devices."""
 
 import math
-import os
 from typing import NamedTuple
 
 import jax
 
+from jaxpomdp.checks.arguments import suggestion
+from jaxpomdp.protocols import BlockEnvironment, BlockLearner
+from jaxpomdp.rollouts import fused
+from jaxpomdp.rollouts.loop import copies_of
+from jaxpomdp.sweeps.machine import cores
+
+NAMES = ("tiles", "wide", "fused")
 # Every CPU tile has the same width, padded if need be. So one compiled program serves any number of learners, and a
 # seed's bits cannot depend on how many others there are. docs/speed.md has the reason for 128.
 TILE = 128
-NARROW_TILE, WIDE_TABLE = 16, 2**13
+TILE_ENTRIES = 2**16  # A tile of larger tables is narrower, so that they stay in the cache.
 
 
 class Layout(NamedTuple):
+    name: str
     devices: tuple[jax.Device, ...]
-    tile: int | None  # Learners per device and call. None is all of a cohort at once, which a GPU wants.
+    tile: int | None  # Learners per device and call. None is as many as fit, which a GPU wants.
     threads: int
-    unroll: int  # Steps per turn of the sampling loop.
-
-    def width(self, learners: int) -> int:
-        """Learners per call."""
-        return len(self.devices) * (self.tile or math.ceil(learners / len(self.devices)))
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def choose_layout(name: str | None, entries: int, *, on_host: bool) -> Layout:
-    """The layout "tiles" or "wide" on this process's devices; by default the one that suits them."""
-    if name not in (None, "tiles", "wide"):
-        raise ValueError(f"The layout must be 'tiles' or 'wide', not {name!r}.")
+def choose_layout(name: str | None, environment: BlockEnvironment, learner: BlockLearner) -> Layout:
+    """The layout of this name on this process's devices; by default the one that suits them."""
+    if name not in (None, *NAMES):
+        raise ValueError(f"There is no layout {name!r}. {suggestion(str(name), NAMES)}")
     devices = tuple(jax.local_devices())
-    if on_host:
-        return Layout(devices[:1], None, 1, 1)
-    if name == "wide" or (name is None and devices[0].platform != "cpu"):
-        return Layout(devices, None, 1, 10)
-    return Layout(devices, TILE if entries < WIDE_TABLE else NARROW_TILE, math.ceil(cores() / len(devices)), 1)
+    if name == "fused" and not fused.applies(environment, learner):
+        raise ValueError("The layout 'fused' is for the default learner on a model. 'wide' serves all others.")
+    if environment.on_host:
+        return Layout("plain", devices[:1], None, 1)
+    if name is None:
+        name = "tiles" if devices[0].platform == "cpu" else "wide"
+    if name != "tiles":
+        return Layout(name, devices, None, 1)
+    entries = environment.num_messages * environment.num_actions
+    lanes = TILE if entries * TILE <= TILE_ENTRIES else 16 if entries <= TILE_ENTRIES else 1
+    return Layout(name, devices, max(1, lanes // copies_of(learner)), math.ceil(cores() / len(devices)))
+
+
+def has_accelerator(layout: Layout) -> bool:
+    """Whether training leaves the host's cores free."""
+    return layout.devices[0].platform != "cpu"

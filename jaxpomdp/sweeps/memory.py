@@ -1,50 +1,71 @@
 """How many learners fit in memory at once."""
 
 import math
-from pathlib import Path
+from typing import NamedTuple
 
 import jax
-import psutil
 
 from jaxpomdp.numerics.jackknife import STRETCHES
 from jaxpomdp.rollouts import assessment
+from jaxpomdp.sweeps.machine import host_memory
 from jaxpomdp.sweeps.plan import Plan
 
 COHORT_BYTES = 2**29
 COHORT_TILES = 64
+OVERHEAD = 2**29  # For compiling, for the search, and for what is scored a batch at a time.
 
 
-def host_memory() -> int:
-    """Bytes available, within a container's limit if there is one."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    stated = limit.read_text().strip() if limit.exists() else ""
-    available = psutil.virtual_memory().available
-    return min(available, int(stated)) if stated.isdigit() else available
+class Footprint(NamedTuple):
+    """The bytes that each learner takes."""
+
+    kept: int  # In the result.
+    held: int  # While its cohort runs.
+    working: int  # More, during a call.
+
+
+def footprint(plan: Plan) -> Footprint:
+    state, entries = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(plan.like)), math.prod(plan.table)
+    per_step = 64 if plan.layout.name == "tiles" else 200
+    training = 2 * state + 100 * entries * plan.options.copies + per_step * plan.block
+    testing = (4 * 4 * STRETCHES * entries + per_step * assessment.BLOCK) * (plan.test_blocks > 0)
+    return Footprint(plan.record.itemsize, 2 * state + 2 * plan.record.itemsize, max(training, testing))
 
 
 def cohort_size(plan: Plan, processes: int) -> int:
-    """How many learners to run at a time, or an error if the request cannot fit."""
-    layout, learners = plan.layout, plan.grid.size
-    state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(plan.like))
-    test = 4 * math.prod(plan.table) * 6 * STRETCHES * (plan.test_blocks > 0)
-    # Each learner takes `kept` bytes in the result, `held` while its cohort runs, and `working` more during a call.
-    kept = plan.record.itemsize
-    held, working = 2 * state + 2 * kept, max(3 * state, test) + 64 * max(plan.block, assessment.BLOCK)
-    share = math.ceil(learners / processes)
+    """How many learners to run at a time."""
+    layout, share, (_, held, working) = plan.layout, math.ceil(plan.grid.size / processes), footprint(plan)
     if layout.tile is None:
         device_memory = (layout.devices[0].memory_stats() or {}).get("bytes_limit", 4 * COHORT_BYTES)
-        size = min(share, len(layout.devices) * max(1, device_memory // 2 // (held + working)))
-        running = size * held
-    else:
-        width = layout.width(learners)
-        calls = min(max(COHORT_TILES, 4 * layout.threads), max(layout.threads, COHORT_BYTES // (held * width)))
-        calls = min(calls, math.ceil(share / width))
-        size = calls * width
-        running = size * held + min(calls, layout.threads) * width * working
-    needed, available = learners * kept + running, host_memory()
-    if needed > available:
+        fitting = len(layout.devices) * max(1, device_memory // 2 // (held + working))
+        return min(share, fitting, max(1, host_memory() // 4 // held))
+    width = layout.tile * len(layout.devices)
+    calls = min(max(COHORT_TILES, 4 * layout.threads), max(layout.threads, COHORT_BYTES // (held * width)))
+    return width * min(calls, math.ceil(share / width))
+
+
+def tile_width(plan: Plan, cohort: int) -> int:
+    """Learners per call."""
+    layout = plan.layout
+    if layout.tile is not None:
+        return layout.tile * len(layout.devices)
+    learners = min(cohort, plan.grid.size)
+    calls = math.ceil(learners / cohort_size(plan, 1))  # Several only where a stored run was begun elsewhere.
+    return len(layout.devices) * math.ceil(learners / calls / len(layout.devices))
+
+
+def needed(plan: Plan, cohort: int) -> int:
+    """The most bytes of the host's memory that the sweep adds to the process."""
+    (kept, held, working), width, learners = footprint(plan), tile_width(plan, cohort), plan.grid.size
+    calls = math.ceil(min(cohort, learners) / width)
+    busy = min(calls, plan.layout.threads) * width * (plan.layout.devices[0].platform == "cpu")
+    assessing = 4 * 16 * STRETCHES * math.prod(plan.table) * plan.layout.threads * (plan.test_blocks > 0)
+    return learners * kept + calls * width * held + busy * working + assessing + OVERHEAD
+
+
+def check_fits(plan: Plan, cohort: int) -> None:
+    if (wanted := needed(plan, cohort)) > (free := host_memory()):
+        learners = plan.grid.size
         raise ValueError(
-            f"This sweep needs about {needed / 1e9:,.1f} GB ({learners * kept / 1e9:,.1f} GB for the results of its "
-            f"{learners:,} learners), and {available / 1e9:,.1f} GB are free. Use fewer seeds or grid points."
+            f"This sweep needs about {wanted / 1e9:,.1f} GB ({learners * plan.record.itemsize / 1e9:,.1f} GB for the "
+            f"results of its {learners:,} learners), and {free / 1e9:,.1f} GB are free. Use fewer seeds or grid points."
         )
-    return size

@@ -1,4 +1,4 @@
-"""A sweep's fixed facts: what runs, for how long, and where it is recorded."""
+"""A sweep's fixed facts: what runs, for how long, and what is recorded."""
 
 import functools
 import math
@@ -7,63 +7,78 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpomdp.checks.arguments import whole_number
+from jaxpomdp.checks.arguments import checked_policy, whole_number
 from jaxpomdp.learners.by_name import name_of
+from jaxpomdp.policy import matched
 from jaxpomdp.protocols import Learner
-from jaxpomdp.rollouts import assessment, training
+from jaxpomdp.results.result import ARRAYS
+from jaxpomdp.rollouts import assessment, loop
+from jaxpomdp.sweeps import recording
 from jaxpomdp.sweeps.grid import Grid
 from jaxpomdp.sweeps.layout import choose_layout
 from jaxpomdp.sweeps.options import Options
 from jaxpomdp.sweeps.task import Task
+
+LANDMARKS = [digit * 10**power for power in range(3, 15) for digit in (1, 2, 5)]
 
 
 class Plan:
     """Making one checks the request. It compiles nothing."""
 
     def __init__(self, task: Task, learner: Learner, options: Options, label: str | None = None) -> None:
-        self.task, self.options, self.label = task, options, label or name_of(learner)
-        self.grid = Grid(learner, options.seeds)
-        self.table = (len(task.messages), len(task.actions))
-        self.layout = choose_layout(options.layout, math.prod(self.table), on_host=task.environment.on_host)
-        self.seed = (np.uint32(options.seed % 2**32), np.uint32(options.seed >> 32))
-        self.revision = getattr(learner, "revision", 1)
+        self.task, self.options, self.table = task, options, (len(task.messages), len(task.actions))
+        self.grid = Grid(learner, task.environment, options.seeds, options.copies)
+        self.learner_name, self.revision = name_of(learner), getattr(learner, "revision", 1)
+        self.label = label or self.learner_name
+        self.layout = choose_layout(options.layout, task.environment, self.grid.learner)
+        self.seed: Any = (np.uint32(options.seed % 2**32), np.uint32(options.seed >> 32))
 
-        example, index = self.grid.at(np.zeros(1, int), self.table[1])
-        self.block = example.block_size(*self.table)
-        self.like = jax.eval_shape(functools.partial(training.begin), task.environment, example, self.seed, index)
+        # One learner, and the shapes of its run.
+        own, settings, index = self.example = self.grid.at(np.zeros(1, int))
+        self.like = jax.eval_shape(lambda: loop.begin(task.environment.with_settings(settings), own, self.seed, index))
+        if (shape := jax.eval_shape(lambda state: own.policy(state), self.like.learner).shape[:-1]) != self.table:
+            raise ValueError(f"The learner's policy has shape {shape}, but must be {self.table}.")
+        self.start = None if options.start is None else self._checked_start()
+
+        self.block = own.block_size(*self.table) * options.copies
         self.steps = self._whole_blocks(options.steps)
-        landmarks = {self._whole_blocks(digit * 10**power) for power in range(3, 15) for digit in (1, 2, 5)}
         # These do not depend on the run's length, so that an extended run has the same curve as an unbroken one.
+        landmarks = set(map(self._whole_blocks, LANDMARKS if options.record_at is None else options.record_at))
         self.recorded_steps = [*sorted(step for step in landmarks if step < self.steps), self.steps]
+        self.recorded = recording.wanted(options.record)
+        self.keeps_state = self.recorded.get(recording.FINAL_STATE) == recording.FINAL_STATE
+        if self.keeps_state:
+            del self.recorded[recording.FINAL_STATE]
+        self.recorder = recording.recorder(self.recorded, own, self.like.learner)
 
         test_steps = options.test_steps
         if test_steps is None:
             test_steps = min(max(self.steps // 25, assessment.UNIT), 25 * assessment.UNIT)
-        least = 1 if task.model is None else 0  # Without a model, the test is the only score there is.
+        least = 1 if task.problem is None else 0  # Without a model, the test is the only measure there is.
         self.test_blocks = math.ceil(whole_number("test_steps", test_steps, least=least, most=10**9) / assessment.UNIT)
 
     def _whole_blocks(self, steps: int) -> int:
         return -(-steps // self.block) * self.block
 
-    @functools.cached_property
-    def identity(self) -> dict[str, Any]:
-        """What must be the same for a stored run to go on."""
-        return {
-            "model": self.task.fingerprint(),
-            "learner": name_of(self.grid.learner),
-            "settings": self.grid.settings,
-            "defaults": self.grid.defaults,
-            "seeds": self.options.seeds,
-            "seed": self.options.seed,
-        }
+    def _checked_start(self) -> np.ndarray:
+        """As [seed, message, action], with one seed if all share it."""
+        table = matched(self.options.start, self.task.messages, self.task.actions)
+        table = checked_policy(table, *self.table, self.task.environment.outline.offered(*self.table))
+        if table.shape[:-2] not in ((), (self.options.seeds,)):
+            raise ValueError(f"start must be one policy, or one for each seed, but has shape {table.shape}.")
+        policy: Any = np.zeros((*self.table, 1), np.float32)
+        jax.eval_shape(lambda state: self.example.learner.start_from(state, policy, policy[0, 0]), self.like.learner)
+        return table.reshape(-1, *self.table).astype(np.float32)
 
     @functools.cached_property
     def record(self) -> np.dtype:
         """One learner's part of the result."""
-        points = (len(self.recorded_steps),)
-        return np.dtype(
-            [(name, "f4", self.table) for name in ("policy", "advantage", "advantage_error")]
-            + [("curve", "f8", points), ("earned", "f8", points)]
-            + [("standard_error", "f8"), ("return_per_episode", "f8"), ("done", "?")],
-            align=True,
-        )
+        points = len(self.recorded_steps)
+        sizes = {"message": self.table[0], "action": self.table[1], "step": points}
+        fields = [(name, kind, tuple(sizes[axis] for axis in axes)) for name, (kind, axes) in ARRAYS.items()]
+        fields += [("varied", "?", ()), ("ended", "?", ())]
+        for name, leaf in recording.named(self.recorder and self.recorder.like, "recorded.").items():
+            fields.append((name, leaf.dtype, (points, *leaf.shape)))
+        for name, leaf in recording.named(self.like.learner if self.keeps_state else None, "state.").items():
+            fields.append((name, leaf.dtype, leaf.shape[:-1]))
+        return np.dtype(fields, align=True)

@@ -14,53 +14,67 @@ from jaxpomdp.checks.arguments import SUM_TOLERANCE
 from jaxpomdp.numerics import xla
 from jaxpomdp.numerics.indexing import Bits, PerPair, sum_along
 from jaxpomdp.numerics.streams import Words
-from jaxpomdp.protocols import BlockEnvironment, BlockLearner
-from jaxpomdp.rollouts import assessment, training
-from jaxpomdp.rollouts.training import Run
+from jaxpomdp.protocols import BlockEnvironment, BlockLearner, declares
+from jaxpomdp.rollouts import assessment, loop
+from jaxpomdp.rollouts.loop import Run
+from jaxpomdp.rollouts.tracing import Traced
+from jaxpomdp.rollouts.user_code import each
+from jaxpomdp.sweeps.grid import Setup
+from jaxpomdp.sweeps.layout import Layout
 
 AXIS = "learners"
 
 
-def _hints(tiles: bool, *parts: BlockEnvironment | BlockLearner) -> AbstractContextManager:
-    return xla.hints(tiles and all(vars(type(part)).get("fusable") for part in parts))
+def _hints(layout: str, *parts: BlockEnvironment | BlockLearner) -> AbstractContextManager:
+    refused = layout == "tiles" and not all(declares(part, "fusable") for part in parts)
+    return xla.tracing_for("plain" if refused else layout)
 
 
-def begin(shared: tuple[BlockEnvironment, Words], learner: BlockLearner, index: Bits, *, tiles: bool) -> Run:
+def begin(shared: tuple[BlockEnvironment, Words], own: Setup, *, layout: str) -> Run:
     environment, seed = shared
-    with _hints(tiles, environment, learner):
-        return xla.one_kernel(lambda: training.begin(environment, learner, seed, index))  # It compiles sooner.
+    with _hints(layout if declares(own.learner, "trusted") else "plain", environment, own.learner):
+        # In one kernel it compiles sooner.
+        return xla.one_kernel(
+            lambda: loop.begin(environment.with_settings(own.environment), own.learner, seed, own.index)
+        )
 
 
-def start_from(steps: Array, learner: BlockLearner, run: Run, policy: PerPair, *, tiles: bool) -> Run:
-    return run._replace(learner=learner.start_from(run.learner, policy, jnp.full_like(policy[0, 0], steps)))
+def start_from(steps: Array, own: Setup, run: Run, policy: PerPair, *, layout: str) -> Run:
+    return run._replace(learner=own.learner.start_from(run.learner, policy, jnp.full_like(policy[0, 0], steps)))
 
 
-def advance(
-    shared: tuple[BlockEnvironment, Array], learner: BlockLearner, run: Run, *, unroll: int, tiles: bool
-) -> Run:
+def advance(shared: tuple[BlockEnvironment, Array], own: Setup, run: Run, *, layout: str) -> Run:
     environment, blocks = shared
-    with _hints(tiles, environment, learner):
-        return training.advance(environment, learner, run, blocks, unroll)
+    with _hints(layout, environment, own.learner):
+        return loop.advance(environment.with_settings(own.environment), own.learner, run, blocks)
 
 
-def policy(_: None, learner: BlockLearner, run: Run, *, tiles: bool) -> PerPair:
-    with _hints(tiles, learner):
-        return xla.one_kernel(lambda: _checked_policy(learner, run))
+def policy(_: None, own: Setup, run: Run, *, layout: str) -> PerPair:
+    with _hints(layout if declares(own.learner, "trusted") else "plain", own.learner):
+        return xla.one_kernel(lambda: _checked_policy(own.learner, run))
+
+
+def record(recorder: Traced, own: Setup, run: Run, *, layout: str) -> dict[str, Array]:
+    return each(recorder, own.index.shape, own.learner, run.learner)
 
 
 def _checked_policy(learner: BlockLearner, run: Run) -> PerPair:
     """The learners' policies, or NaN for one that has a NaN in its state or whose rows are no distributions."""
     table = learner.policy(run.learner).astype(jnp.float32)
     wrong = (table < 0) | ~(jnp.abs(sum_along(table, 1) - 1) < SUM_TOLERANCE / 2)
+    if (outline := getattr(learner, "outline", None)) and outline.offers is not None:
+        wrong |= (table > 0) & ~outline.offered(*table.shape[:2])[..., None]
     floats = [leaf for leaf in jax.tree.leaves((run.learner, run.earned)) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     everything = [leaf.reshape(-1, table.shape[-1]) for leaf in (*floats, jnp.where(wrong, jnp.nan, 0))]
     return jnp.where(jnp.isnan(jnp.concatenate(everything)).any(axis=0), jnp.nan, table)
 
 
-def follow(shared: tuple, table: PerPair, index: Bits, *, tiles: bool) -> assessment.Rollouts:
+def follow(
+    shared: tuple, settings: dict[str, Array], index: Bits, table: PerPair, *, layout: str
+) -> assessment.Rollouts:
     environment, seed, *how = shared
-    with _hints(tiles, environment):
-        return assessment.follow(environment, table, seed, index, *how)
+    with _hints(layout, environment):
+        return assessment.follow(environment.with_settings(settings), table, seed, index, *how)
 
 
 class Programs(NamedTuple):
@@ -68,6 +82,7 @@ class Programs(NamedTuple):
     start_from: Callable[..., Run]
     advance: Callable[..., Run]
     policy: Callable[..., PerPair]
+    record: Callable[..., dict[str, Array]]
     follow: Callable[..., assessment.Rollouts]
 
 
@@ -92,20 +107,20 @@ def _sharded(function: Callable, devices: tuple[jax.Device, ...]) -> Callable:
 
 
 @functools.cache
-def programs(kind: type, devices: tuple[jax.Device, ...], unroll: int) -> Programs:
+def _compiled(function: Callable, kind: type | None, devices: tuple[jax.Device, ...], layout: str) -> Callable:
     """Each kind of learner gets functions of its own.
 
-    JAX 0.10 and 0.11 take the trees of two dataclasses with as many fields for equal, so a function shared between
-    them would now and then run the wrong learner's program.
+    JAX takes the trees of two dataclasses with as many fields for equal, so a function shared between them would now
+    and then run the wrong learner's program.
     """
-    cpu = devices[0].platform == "cpu"
-    tiles = cpu and unroll == 1  # Run on the CPU, a GPU's layout is the very program that a GPU gets.
+    program = _sharded(functools.partial(function, layout=layout), devices)
+    program.__name__ = function.__name__  # For profiles and JAX's logs.
+    options = xla.CPU_OPTIONS if devices[0].platform == "cpu" else None
+    return jax.jit(program, donate_argnums=(2,) * (function is advance), compiler_options=options)
 
-    def compiled(function: Callable, *donated: int, **static: int) -> Callable:
-        program = _sharded(functools.partial(function, tiles=tiles, **static), devices)
-        program.__name__ = function.__name__  # For profiles and JAX's logs.
-        return jax.jit(program, donate_argnums=donated, compiler_options=xla.CPU_OPTIONS if cpu else None)
 
+def programs(kind: type, layout: Layout) -> Programs:
+    functions = (begin, start_from, advance, policy, record, follow)
     return Programs(
-        compiled(begin), compiled(start_from), compiled(advance, 2, unroll=unroll), compiled(policy), compiled(follow)
+        *(_compiled(own, None if own is follow else kind, layout.devices, layout.name) for own in functions)
     )

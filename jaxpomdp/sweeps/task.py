@@ -1,22 +1,29 @@
-"""What a sweep runs on: a model, which gives exact scores, or a bare environment."""
+"""What a sweep runs on: a model, which gives exact values, or a bare environment; and under which objective."""
 
+import dataclasses
 import hashlib
+import os
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpomdp.checks.arguments import whole_number
-from jaxpomdp.envs import tabular
-from jaxpomdp.exact.diagnosis import obstacle
+from jaxpomdp.envs.episodes import with_objective
+from jaxpomdp.envs.making import environment
+from jaxpomdp.exact.problem import Problem, as_in_format_1, pose
 from jaxpomdp.formats.loading import load
-from jaxpomdp.models.model import MAX_PAIRS, Model, numbered
-from jaxpomdp.models.restarts import Restart, restart_notes, with_restarts
-from jaxpomdp.numerics.streams import Purpose
+from jaxpomdp.models.model import FIRST_MESSAGES, Model
+from jaxpomdp.models.rows import MAX_PAIRS, numbered
+from jaxpomdp.numerics import streams
+from jaxpomdp.objectives import AVERAGE, EPISODE, Objective, chosen
+from jaxpomdp.policy import Memory
 from jaxpomdp.protocols import BlockEnvironment, Environment
-from jaxpomdp.rollouts import training
-from jaxpomdp.rollouts.user_code import MappedEnvironment
+from jaxpomdp.rollouts import loop
+from jaxpomdp.rollouts.user_code import as_block_environment
 from jaxpomdp.storage.files import PathLike
+from jaxpomdp.sweeps.options import Options
 
 Source = Model | Environment | PathLike
 # Rewards further from 0 than this many times their range would lose their differences in float32.
@@ -25,56 +32,82 @@ FAR = 2**12
 
 class Task(NamedTuple):
     name: str
-    environment: BlockEnvironment
+    environment: BlockEnvironment  # What the learners run in.
     messages: tuple[str, ...]
     actions: tuple[str, ...]
-    model: Model | None = None  # With its restarts.
+    memory: Memory | None
+    problem: Problem | None = None  # With a model.
     offset: float = 0.0  # Taken off every reward before the learner sees it.
-    notes: tuple[str, ...] = ()
-    obstacle: str | None = None
+    bare: BlockEnvironment | None = None  # Without a model: the environment as it was given,
+    time_limit: int | None = None  # and what the sweep added to it.
+    format_1: bool = False
 
-    def fingerprint(self) -> str:
-        """The model's hash. For an environment, a hash of what it does in 32,000 steps of fixed random actions."""
-        if self.model is not None:
-            return self.model.hash
-        if self.environment.on_host:
-            return ""
-        environment, zero = self.environment, np.uint32(0)
-
-        def probe() -> Any:
-            index = jax.numpy.arange(32, dtype=np.uint32)
-            run = training.place(environment, None, (zero, zero), index, (Purpose.START, Purpose.TRAIN))  # type: ignore
-            _, steps = training.sample(
-                environment, lambda bits, _: bits[0].astype(np.int32) % len(self.actions), run, 1000
-            )
-            return steps
-
-        return hashlib.sha256(b"".join(np.asarray(column).tobytes() for column in jax.jit(probe)())).hexdigest()
+    @property
+    def objective(self) -> Objective:
+        return self.environment.outline.objective if self.problem is None else self.problem.objective
 
 
-def prepare(source: Source, restart: Restart) -> Task:
-    if isinstance(source, str) or hasattr(source, "__fspath__"):
-        source = load(source)  # type: ignore[arg-type]
-    if isinstance(source, Model):
-        model = with_restarts(source, restart)
-        low, high = model.mean_reward.min(), model.mean_reward.max()
-        offset = float(low) if min(abs(low), abs(high)) > FAR * (high - low) > 0 else 0.0
-        environment = tabular.environment(model, offset=offset)
-        notes = restart_notes(source, restart)
-        return Task(model.name, environment, model.messages, model.actions, model, offset, notes, obstacle(model))
-    return _from_environment(source, restart)
+def loaded(source: Source) -> Model | BlockEnvironment:
+    if isinstance(source, str | os.PathLike):
+        return load(source)
+    return source if isinstance(source, Model) else as_block_environment(source)
 
 
-def _from_environment(source: Any, restart: Restart) -> Task:
-    needed = ("num_messages", "num_actions", "init", "observe", "step")
-    if missing := [name for name in needed if not hasattr(source, name)]:
-        raise TypeError(f"{type(source).__name__} is no model, and as an environment it lacks {', '.join(missing)}.")
-    if not isinstance(restart, bool):
-        raise ValueError("Restarting every N steps needs a model. An environment restarts itself.")
-    messages, actions = (
-        whole_number("num_messages", source.num_messages),
-        whole_number("num_actions", source.num_actions),
+def prepare(source: Model | BlockEnvironment, options: Options, stored: dict[str, Any] | None = None) -> Task:
+    """What the options leave open is settled as in the `stored` identity of the run, or else by the defaults."""
+    stored = stored or {}
+    if options.objective in (None, stored.get("objective")) and options.discount is None and stored:
+        options = dataclasses.replace(options, objective=Objective(stored["objective"], stored["discount"]))
+    if not isinstance(source, Model):
+        return _from_environment(source, options)
+    format_1, rule = stored.get("format_1", False), options.first_message
+    if rule is None and source.first_message == FIRST_MESSAGES[0]:
+        rule = stored.get("first_message") if stored.get("first_message") in FIRST_MESSAGES else None
+    problem = pose(
+        as_in_format_1(source) if format_1 else source, options.objective, options.discount, options.restart, rule
     )
-    whole_number("num_messages times num_actions", messages * actions, most=MAX_PAIRS)
-    environment = source if isinstance(source, BlockEnvironment) else MappedEnvironment(source, messages, actions)
-    return Task(getattr(source, "name", type(source).__name__), environment, numbered(messages), numbered(actions))
+    model, offset = problem.model, 0.0 if problem.objective.episodic else _offset(problem.model)
+    sampler = environment(model, problem.objective, offset=offset)
+    return Task(model.name, sampler, model.messages, model.actions, model.memory, problem, offset, format_1=format_1)
+
+
+def _offset(model: Model) -> float:
+    """It comes from the bulk of the rewards, whatever a few others are."""
+    rewards = model.mean_reward[model.possible]
+    distance = np.abs(rewards - np.median(rewards))
+    bulk = rewards[distance <= 1e3 * np.quantile(distance[distance > 0], 0.1)] if distance.any() else rewards
+    return float(bulk.min()) if np.abs(bulk).min() > FAR * np.ptp(bulk) > 0 else 0.0
+
+
+def _from_environment(bare: BlockEnvironment, options: Options) -> Task:
+    if options.first_message is not None:
+        raise ValueError("A rule for the first message needs a model. An environment shows its own.")
+    whole_number("num_messages times num_actions", bare.num_messages * bare.num_actions, most=MAX_PAIRS)
+    limit = None if isinstance(options.restart, bool) else whole_number("The restart interval", options.restart)
+    has_episodes, stated = bare.has_episodes or limit is not None, bare.outline.objective
+    usual = stated if stated.episodic else EPISODE if has_episodes and options.restart is not False else AVERAGE
+    objective = chosen(options.objective, options.discount) or usual
+    if stated.episodic and (objective != stated or limit):
+        raise ValueError(f"{bare.name} was made for the objective {stated}. Pass what it was made from instead.")
+    if objective == EPISODE and not has_episodes:
+        raise ValueError(f"{bare.name} never sets `done`, so it has no episodes. Give restart=N or a discount.")
+    messages, actions, size = numbered(bare.num_messages), numbered(bare.num_actions), bare.outline.memory
+    memory = Memory(size, messages[: len(messages) // size], actions[: len(actions) // size]) if size > 1 else None
+    ready = bare if stated.episodic else with_objective(bare, objective, limit)
+    return Task(bare.name, ready, messages, actions, memory, bare=bare, time_limit=limit)
+
+
+def behaviour(bare: BlockEnvironment) -> str:
+    """A hash of what an environment does in 32,000 steps of fixed random actions, at its first grid point."""
+    bare = bare.with_settings({name: jnp.asarray(values[:1]) for name, values in bare.axes.items()})
+
+    def probe() -> Any:
+        index, seed = jnp.arange(32, dtype=np.uint32), (jnp.uint32(0), jnp.uint32(0))
+        opening, key = (streams.stream(seed, index, use) for use in (streams.Purpose.START, streams.Purpose.TRAIN))
+
+        def act(bits: streams.Words, _: Any) -> Any:
+            return bits[0].astype(np.int32) % bare.num_actions
+
+        return loop.sample(bare, act, bare.begin(opening), key, (0 * index, 0 * index), 1000)[1][:6]
+
+    return hashlib.sha256(b"".join(np.asarray(column).tobytes() for column in jax.jit(probe)())).hexdigest()

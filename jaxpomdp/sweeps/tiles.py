@@ -19,11 +19,11 @@ class Tiles:
     def __init__(self, plan: Plan, first: int, count: int, width: int, pool: Executor) -> None:
         self.plan, self.first, self.count, self.pool = plan, first, count, pool
         kind: type = type(plan.grid.learner)
-        self.programs = programs.programs(kind, plan.layout.devices, plan.layout.unroll)
+        self.programs = programs.programs(kind, plan.layout)
         self.environment = self.place(plan.task.environment, shared=True)
         self._lanes = np.arange(math.ceil(count / width) * width).clip(max=count - 1).reshape(-1, width)
-        own = [self.place(plan.grid.at(first + lanes, plan.table[1])) for lanes in self._lanes]
-        self.learners, self.indices = [learner for learner, _ in own], [index for _, index in own]
+        self.setups = [self.place(plan.grid.at(first + lanes)) for lanes in self._lanes]
+        self.seeds = (first + np.arange(count)) % plan.grid.seeds
 
     def place(self, tree: Any, *, shared: bool = False) -> Any:
         """Put host arrays on the devices: a copy on each if `shared`, else split along the last axis."""

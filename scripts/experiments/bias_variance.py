@@ -8,8 +8,8 @@ from scripts.experiments import common
 
 
 def main() -> None:
-    path, model = common.destination("bias-variance"), jaxpomdp.load(common.MODEL)
-    message, steps, learners = model.messages.index("bad"), [400, 800, 1600, 3200], 32_768
+    (path, sized), model = common.options("bias-variance"), jaxpomdp.load(common.MODEL)
+    message, steps, learners = model.messages.index("bad"), [400, 800, 1600, 3200], sized(32_768)
     moves, reward, given = common.uniform_chain(model)
     visits = exact.values(model, exact.uniform_policy(model)).message_probability[message] * np.array(steps)
     picture = common.figure(2)

@@ -9,7 +9,7 @@ from scripts.experiments import common
 
 
 def main() -> None:
-    path, model, picture = common.destination("bootstrapping"), jaxpomdp.load(common.MODEL), common.figure(2)
+    (path, sized), model, picture = common.options("bootstrapping"), jaxpomdp.load(common.MODEL), common.figure(2)
     left, right = picture.subplots(1, 2)
 
     # TD(0) converges to the values of the Markov chain that has the messages' one-step statistics.
@@ -17,7 +17,7 @@ def main() -> None:
     truth = exact.values(model, exact.uniform_policy(model))
     lumped = given @ moves @ model.first_messages.toarray()
     limit = np.linalg.solve(np.eye(len(lumped)) - lumped + truth.message_probability, given @ reward)
-    ours = common.estimates(model, None, [10**6], 16)
+    ours = common.estimates(model, None, [sized(10**6)], 16)
     for shift, (label, values) in enumerate(
         [("exact", truth.message_value), ("β/V/C", ours[0].mean(1)), ("TD(0)", limit)]
     ):
@@ -30,7 +30,8 @@ def main() -> None:
     )
 
     names, learners = ["corridor", "1d", "4x3", "cheese", "loadunload"], [Default(), QLearning()]
-    study = jaxpomdp.study(names, learners, 128, 10**6, test_steps=0)
+    study = jaxpomdp.study(names[: sized(len(names))], learners, 128, sized(10**6), test_steps=0)
+    names = study.models
     for shift, learner in enumerate(study.learners):
         scores = [np.median(study[name, learner].score) for name in names]
         right.bar(np.arange(len(names)) + 0.4 * (shift - 0.5), scores, 0.4, label=learner)

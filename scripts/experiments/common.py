@@ -1,6 +1,7 @@
 """What the experiments share: running the estimator on a fixed policy, and saving a figure."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -51,12 +52,14 @@ def slope(x: np.ndarray | list, y: np.ndarray) -> float:
     return float(np.polyfit(np.log(x), np.log(np.abs(y)), 1)[0])
 
 
-def destination(name: str) -> Path:
+def options(name: str) -> tuple[Path, Callable[[int], int]]:
+    """Where the figure goes, and the function that gives a number of steps or learners its size."""
     parser = argparse.ArgumentParser()
+    parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this, for a quick look")
     parser.add_argument("--out", type=Path, default=Path("docs/figures"), help="the folder for the figure")
-    folder = parser.parse_args().out
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{name}.png"
+    given = parser.parse_args()
+    given.out.mkdir(parents=True, exist_ok=True)
+    return given.out / f"{name}.png", lambda size: 2 + (size - 2) // given.shrink
 
 
 def figure(columns: int = 1) -> Figure:
@@ -65,7 +68,8 @@ def figure(columns: int = 1) -> Figure:
 
 def compare_discounts(name: str, discounts: list[float | None], steps: list[int], learners: int) -> None:
     """Print and draw the error against steps for each discount. None is the paper's schedule."""
-    path, model, picture = destination(name), jaxpomdp.load(MODEL), figure()
+    (path, sized), model, picture = options(name), jaxpomdp.load(MODEL), figure()
+    steps, learners = list(map(sized, steps)), sized(learners)
     ax = picture.subplots()
     for discount in discounts:
         label = "schedule" if discount is None else f"γ = {discount:g}"

@@ -8,7 +8,7 @@ from scripts.experiments import common
 
 
 def main() -> None:
-    path, picture, epsilon = common.destination("first-order"), common.figure(2), np.geomspace(1e-4, 1, 81)
+    (path, _), picture, epsilon = common.options("first-order"), common.figure(2), np.geomspace(1e-4, 1, 81)
     left, right = picture.subplots(1, 2)
     for name in "4x3", "cheese", "corridor":
         model = jaxpomdp.load(name)

@@ -8,7 +8,7 @@ from scripts.experiments import common
 
 
 def main() -> None:
-    path, picture, chance = common.destination("stochastic"), common.figure(2), np.linspace(0, 1, 201)
+    (path, sized), picture, chance = common.options("stochastic"), common.figure(2), np.linspace(0, 1, 201)
     for ax, name in zip(picture.subplots(1, 2), ("two-state", "corridor"), strict=True):
         model = jaxpomdp.load(name)
         rewards = exact.average_reward(model, np.stack([1 - chance, chance], axis=-1)[:, None])
@@ -19,7 +19,8 @@ def main() -> None:
     picture.savefig(path)
     for name in "two-state", "corridor", "1d", "4x3", "cheese", "loadunload", "tiger":
         model = jaxpomdp.load(name)
-        pure, best = exact.best_deterministic_policy(model), exact.best_policy(model)
+        solution = exact.solve(model, effort=sized(1000) / 100)
+        pure, best = solution.deterministic, solution.best
         print(f"{name}: deterministic {pure.value:.5g} (exhaustive: {pure.exhaustive}), stochastic {best.value:.5g}")
 
 

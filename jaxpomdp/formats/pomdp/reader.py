@@ -9,7 +9,8 @@ from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.formats.errors import ModelFileError
 from jaxpomdp.formats.pomdp.rules import ALL, RuleLog
 from jaxpomdp.formats.pomdp.tokens import END, RESERVED, Tokens, as_index, is_index, is_name, shown
-from jaxpomdp.models.model import Model, Reward, check_sizes, checked_model, numbered
+from jaxpomdp.models.model import Model, checked_model
+from jaxpomdp.models.rows import Reward, check_sizes, numbered
 from jaxpomdp.storage.files import PathLike
 
 LISTS = ("states", "actions", "observations")

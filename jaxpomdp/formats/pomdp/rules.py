@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from jaxpomdp.models.model import Indices, check_sizes
+from jaxpomdp.models.rows import Indices, check_sizes
 
 ALL = -1  # The wildcard, in place of an index.
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxpomdp.formats.pomdp.tokens import RESERVED, is_name
-from jaxpomdp.models.model import Model, Outcomes, numbered, row_indices
+from jaxpomdp.models.model import Model, Outcomes
+from jaxpomdp.models.rows import numbered, row_indices
 from jaxpomdp.storage.files import PathLike, atomic_write
 
 

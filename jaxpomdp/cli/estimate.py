@@ -1,20 +1,18 @@
-"""`estimate` and `report`."""
-
-import os
-from pathlib import Path
+"""`estimate`."""
 
 import click
 
 from jaxpomdp.cli import common
 from jaxpomdp.logs import estimate as estimation
 from jaxpomdp.logs.reader import read_log
-from jaxpomdp.report.tables import Table, summary_table
-from jaxpomdp.report.writing import FORMATS, write_report
-from jaxpomdp.results.study import load_study
+from jaxpomdp.report.tables import Table
+from jaxpomdp.storage import outputs
 
 
 def estimate(
     log: str,
+    columns: tuple[str, ...],
+    objective: str | None,
     discount: float | None,
     step_size: float,
     decimal: str | None,
@@ -23,9 +21,7 @@ def estimate(
     save_policy: str | None,
     as_json: bool,
 ) -> None:
-    common.check_writable(csv, save_policy)
-    if any(path and os.path.exists(path) and os.path.samefile(path, log) for path in (csv, save_policy)):
-        raise ValueError(f"{log} is the log itself. Write to another file.")
+    outputs.check_outputs([(csv, "\ufeffmessage,action,visits,V,".encode()), (save_policy, outputs.POLICY)], [log])
     rows = read_log(log, decimal=decimal, exact_names=exact_names)
     found = estimation.estimate(*rows, discount=discount, step_size=step_size)
     if csv:
@@ -46,11 +42,3 @@ def estimate(
         for row in zip(*table.values(), strict=True)
     ]
     common.print_table(Table(list(table), cells))
-
-
-def report(runs: tuple[str, ...], out: str | None, formats: tuple[str, ...]) -> None:
-    results, first = load_study(*runs), Path(runs[0])
-    folder = Path(out) if out else (first if first.is_dir() else first.parent) / "report"
-    written = write_report(results, folder, formats or FORMATS)
-    click.echo(summary_table(results).text())
-    click.echo(f"\nWrote {len(written)} files to {folder}: {', '.join(dict.fromkeys(path.stem for path in written))}")

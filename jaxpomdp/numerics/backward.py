@@ -1,0 +1,68 @@
+"""A backward pass over a block of steps, in which each step adds a row of numbers to the sums of its own pair."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxpomdp.numerics.indexing import UNCHECKED, flat_index
+from jaxpomdp.numerics.xla import for_gpu
+
+Row = Float[Array, "*lanes columns"]
+
+
+def summed_backward(
+    back: Callable[[Row, Any], tuple[Row, Row]],
+    last: Row,
+    steps: Any,
+    pair: Int[Array, "steps *lanes"],
+    shape: tuple[int, ...],
+) -> tuple[Row, Float[Array, "columns messages actions *lanes"]]:
+    """Returns what goes on from the first step, and the sums.
+
+    `back(later, step)` gives what goes on to the step before, and the row. Each entry of the first must be
+    affine in the same entry of `later`.
+    """
+    index = flat_index(pair, shape[2:])
+    if for_gpu():
+        first, rows = _all_at_once(back, last, steps)
+        return first, _summed_in_order(rows, index, math.prod(shape)).T.reshape(-1, *shape)
+
+    def add(carry: tuple[Row, Array], step: tuple) -> tuple[tuple[Row, Array], None]:
+        earlier, row = back(carry[0], step[0])
+        # A row is a short vector, so one scatter does all its sums. Within a step no two lanes collide.
+        return (earlier, carry[1].at[step[1]].add(row, unique_indices=True, **UNCHECKED)), None
+
+    sums = jnp.zeros((math.prod(shape), last.shape[-1]), last.dtype)
+    (first, sums), _ = jax.lax.scan(add, (last, sums), (steps, index), reverse=True)
+    return first, sums.T.reshape(-1, *shape)
+
+
+def _composed(inner: tuple[Array, Array], outer: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Of two maps x → a x + b."""
+    return outer[0] * inner[0], outer[0] * inner[1] + outer[1]
+
+
+def _all_at_once(back: Callable, last: Row, steps: Any) -> tuple[Row, Array]:
+    """The pass as a tree of compositions, which takes a few launches where a scan takes one for each step."""
+    zeros = jnp.zeros((len(jax.tree.leaves(steps)[0]), *last.shape), last.dtype)
+    constants, slopes = jax.jvp(lambda later: back(later, steps)[0], (zeros,), (zeros + 1,))
+    slopes, constants = jax.lax.associative_scan(_composed, (slopes, constants), reverse=True)
+    onward = slopes * last + constants
+    return onward[0], back(jnp.concatenate([onward[1:], last[None]]), steps)[1]
+
+
+def _summed_in_order(rows: Array, index: Array, size: int) -> Array:
+    """Each lane's steps are sorted by pair and added up in runs. A scatter would add them in no fixed order."""
+    order = jnp.argsort(index, axis=0, stable=True)
+    index, rows = jnp.take_along_axis(index, order, axis=0), jnp.take_along_axis(rows, order[..., None], axis=0)
+    same, edge = index[1:] == index[:-1], jnp.zeros_like(index[:1], bool)
+    goes_on = jnp.concatenate([edge, same])[..., None].astype(rows.dtype)
+    running = jax.lax.associative_scan(_composed, (goes_on, rows))[1]
+    # Only the last of a run is kept. The others go past the end, each to a place of its own.
+    beyond = size + jnp.arange(index.size, dtype=index.dtype).reshape(index.shape)
+    places = jnp.where(jnp.concatenate([same, edge]), beyond, index)
+    return jnp.zeros((size, rows.shape[-1]), rows.dtype).at[places].set(running, mode="drop", unique_indices=True)

@@ -1,0 +1,87 @@
+"""Finding the numeric settings of a dataclass, and which of them are axes of a grid."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def declared_number(field: dataclasses.Field) -> bool:
+    """Whether the field's default or its annotation says that it holds one number."""
+    return isinstance(field.default, numbers.Real) or field.type in (float, int, "float", "int")
+
+
+def checked_setting(field: dataclasses.Field, value: Any) -> np.ndarray:
+    """One number, or the values along an axis."""
+    try:
+        values = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        values = np.zeros(0)
+    if values.ndim > 1 or not values.size or not np.isfinite(values).all():
+        raise ValueError(f"The setting {field.name} must be a finite number or a list of them, not {value!r}.")
+    low, high = field.metadata.get("range", (-math.inf, math.inf))
+    if values.min() < low or values.max() > high:
+        allowed = f"at least {low:g}" if math.isinf(high) else f"from {low:g} to {high:g}"
+        raise ValueError(f"The setting {field.name} must be {allowed}, not {value!r}.")
+    if len(np.unique(values)) < values.size:
+        raise ValueError(f"The setting {field.name} lists a value twice: {value!r}.")
+    return values
+
+
+def setting_fields(learner: Any) -> list[dataclasses.Field]:
+    """A learner's fields that are leaves, but for those that hold arrays of data."""
+    missing = [name for name in ("init", "act", "update", "policy") if not hasattr(learner, name)]
+    if missing or isinstance(learner, type):
+        raise TypeError(f"A learner is an object with init, act, update and policy; {learner!r} is not.")
+    if not dataclasses.is_dataclass(learner) or jax.tree_util.all_leaves([learner]):
+        raise TypeError(
+            f"{type(learner).__name__} must be a frozen dataclass decorated with jax.tree_util.register_dataclass."
+        )
+    children = jax.tree.leaves_with_path(learner, is_leaf=lambda node: node is not learner)
+    leaves = {getattr(path[0], "name", None) for path, _ in children}
+
+    def is_setting(field: dataclasses.Field, value: Any) -> bool:
+        listed = isinstance(value, list | tuple) and all(isinstance(entry, numbers.Real) for entry in value)
+        return listed or declared_number(field) or isinstance(value, numbers.Real) or getattr(value, "ndim", 1) == 0
+
+    fields = (field for field in dataclasses.fields(learner) if field.name in leaves)
+    return [field for field in fields if is_setting(field, getattr(learner, field.name))]
+
+
+def listed_fields(holder: Any) -> dict[str, np.ndarray]:
+    """An environment's fields, and those of dataclasses in it, that declare one number and hold a list."""
+    found: dict[str, np.ndarray] = {}
+    for field, value in _fields(holder):
+        if not _is_listed(field, value):
+            inner = listed_fields(value)
+        else:
+            values = checked_setting(field, value)
+            whole = field.type in (int, "int", bool, "bool") and (values % 1 == 0).all()
+            inner = {field.name: values.astype(np.int32) if whole else values}
+        if twice := found.keys() & inner.keys():
+            raise ValueError(f"Two of the environment's lists are both called {twice.pop()!r}.")
+        found |= inner
+    return found
+
+
+def with_values(holder: Any, values: dict[str, Any]) -> Any:
+    """The environment with these values in place of its lists."""
+    changes = {
+        field.name: values[field.name] if _is_listed(field, value) else with_values(value, values)
+        for field, value in _fields(holder)
+        if _is_listed(field, value) or listed_fields(value)
+    }
+    return dataclasses.replace(holder, **changes) if changes else holder
+
+
+def _fields(holder: Any) -> list[tuple[dataclasses.Field, Any]]:
+    if not dataclasses.is_dataclass(holder) or isinstance(holder, type):
+        return []
+    return [(field, getattr(holder, field.name)) for field in dataclasses.fields(holder) if field.init]
+
+
+def _is_listed(field: dataclasses.Field, value: Any) -> bool:
+    return declared_number(field) and (isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1)

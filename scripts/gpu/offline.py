@@ -1,0 +1,96 @@
+"""Compiling a sweep's training program for an H100 that is not there, and counting what it would launch."""
+
+import importlib.util
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+from jax.sharding import SingleDeviceSharding
+
+from jaxpomdp.checks.extras import optional
+from jaxpomdp.rollouts import launching, loop
+from jaxpomdp.sweeps import kernel_check, programs
+from jaxpomdp.sweeps.plan import Plan
+
+# XLA's description of a card, with NVIDIA's public figures for the H100 SXM.
+H100 = """platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3"
+gpu_device_info {
+  cuda_compute_capability { major: 9 } core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
+  threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+  registers_per_core_limit: 65536 registers_per_block_limit: 65536
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448 shared_memory_per_core: 233472
+  l2_cache_size: 52428800 memory_bandwidth: 3352000000000 device_memory_size: 85000000000
+}"""
+# Instructions that only name buffers.
+FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all", "opt-barrier", "async-done"}
+INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%?[\w.-]+ = .*?[\])}] ([a-z-]+)\((.*)$", re.MULTILINE)
+
+
+class Cost(NamedTuple):
+    launches: float  # Of kernels and copies. Those within a CUDA graph count too.
+    waits: float  # For the host, to choose a branch or to end a loop of unknown length.
+
+
+def counted(hlo: str, blocks: int, trips: list[int]) -> Cost:
+    """Per block, from XLA's optimised program. `trips` are those of its outermost loops of unknown length, in order."""
+    bodies = {
+        match[2]: match[3] for match in re.finditer(r"^(ENTRY )?%?([\w.-]+) \(.*?\{\n((?s:.*?))^\}", hlo, re.MULTILINE)
+    }
+    unknown = iter(trips)
+
+    def cost(name: str) -> np.ndarray:
+        total = np.zeros(2)
+        for opcode, rest in INSTRUCTION.findall(bodies[name]):
+            called = dict(re.findall(r"(body|condition|to_apply|calls)=%?([\w.-]+)", rest))
+            if opcode == "while" and (known := re.search(r'known_trip_count":\{"n":"(\d+)"', rest)):
+                total += int(known[1]) * cost(called["body"])
+            elif opcode == "while":  # One within another is counted as a single turn, which is the least.
+                total += next(unknown, 1) * (cost(called["body"]) + cost(called["condition"]) + (0, 1))
+            elif opcode == "conditional":
+                branches = re.findall(r"%([\w.-]+)", rest.partition("computation")[2].partition("metadata")[0])
+                total += np.max([cost(branch) for branch in branches], axis=0) + (0, 1)
+            elif opcode == "call":
+                total += cost(called["to_apply"])
+            elif opcode not in FREE:
+                total += (1, 0)
+        return total
+
+    return Cost(*cost(re.findall(r"^ENTRY %?([\w.-]+)", hlo, re.MULTILINE)[0]) / blocks)
+
+
+def toolkit() -> Path:
+    """Where pip has put the assembler and libdevice."""
+    optional("jax_plugins.xla_cuda13", "cuda")
+    spec: Any = importlib.util.find_spec("nvidia")
+    return next(Path(folder) / "cu13" for folder in spec.submodule_search_locations if (Path(folder) / "cu13").exists())
+
+
+def figures(plan: Plan) -> dict[str, float]:
+    options = {"xla_gpu_cuda_data_dir": str(toolkit())}
+    [device] = topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=H100).devices
+    learners, layout = plan.grid.size, plan.layout._replace(devices=(device,))
+
+    def shapes(tree: Any, lanes: bool) -> Any:
+        def shape(leaf: Any) -> jax.ShapeDtypeStruct:
+            own = (*leaf.shape[:-1], learners) if lanes else leaf.shape
+            return jax.ShapeDtypeStruct(own, leaf.dtype, sharding=SingleDeviceSharding(device))
+
+        return jax.tree.map(shape, tree)
+
+    advance: Any = programs.programs(type(plan.grid.learner), layout).advance
+    arguments = (shapes((plan.task.environment, np.int32(0)), False), *shapes((plan.example, plan.like), True))
+    compiled = advance.lower(*arguments).compile(options)
+    # A long call, so that what comes before and after its loop is next to nothing.
+    size, blocks, memory = plan.block // plan.options.copies, 1000 * loop.STRETCH, compiled.memory_analysis()
+    launches, waits = counted(compiled.as_text(), blocks, [blocks] if size > 1 else [blocks // loop.STRETCH, 0])
+    found = {"launches_per_step": launches / size, "waits_per_block": waits}
+    found["device_megabytes"] = (memory.argument_size_in_bytes + memory.temp_size_in_bytes) / 1e6
+    if layout.name == "fused":
+        report = launching.for_cuda(kernel_check.sizes_of(plan, learners), "90")[1]
+        found["registers"] = int(re.findall(r"Used (\d+) registers", report)[0])
+        found["spilled_bytes"] = sum(map(int, re.findall(r"(\d+) bytes (?:spill|stack)", report)))
+    return found
