@@ -22,23 +22,48 @@ def estimate(
     as_json: bool,
 ) -> None:
     outputs.check_outputs([(csv, "\ufeffmessage,action,visits,V,".encode()), (save_policy, outputs.POLICY)], [log])
-    rows = read_log(log, decimal=decimal, exact_names=exact_names)
-    found = estimation.estimate(*rows, discount=discount, step_size=step_size)
+    rows = read_log(log, columns=_roles(columns), decimal=decimal, exact_names=exact_names)
+    found = estimation.estimate(*rows, objective=objective, discount=discount, step_size=step_size)
     if csv:
         found.to_csv(csv)
     if save_policy:
         found.improved_policy.save(save_policy)
     values = found.values
     if as_json:
-        fields = {name: getattr(found, name) for name in ("messages", "actions", "discount", "visits")}
+        fields = {
+            name: getattr(found, name) for name in ("messages", "actions", "discount", "visits", "runs", "steps_used")
+        }
+        fields |= {"objective": found.objective.name, "columns": rows.messages.columns}
         policies = {"logged_policy": found.logged_policy.table, "policy": found.improved_policy.table}
         common.print_json(fields | values._asdict() | policies)
         return
-    reward = f"{values.mean_reward:.5g} (standard error {values.mean_reward_error:.2g})"
-    click.echo(f"{len(rows.rewards):,} steps, mean reward {reward}, discount {found.discount:.4g}\n")
+    click.echo("Columns: " + ", ".join(f"{role}={'+'.join(own)}" for role, own in rows.messages.columns.items()))
+    _print_summary(found, chosen=discount is None)
     table = found.table()
     cells = [
         [f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row]
         for row in zip(*table.values(), strict=True)
     ]
     common.print_table(Table(list(table), cells))
+
+
+def _roles(columns: tuple[str, ...]) -> dict[str, str]:
+    roles: dict[str, str] = {}
+    for text in columns:
+        role, equals, name = text.partition("=")
+        if not equals:
+            raise ValueError(f"--column takes ROLE=NAME, as in --column message=state, not {text!r}.")
+        if roles.setdefault(role.strip().lower(), name) != name:
+            raise ValueError(f"--column names the {role} twice. Keep one.")
+    return roles
+
+
+def _print_summary(found: estimation.LogEstimate, *, chosen: bool) -> None:
+    goal, steps = found.objective, found.visits.sum()
+    runs = f" in {found.runs:,} {'episodes' if goal.episodic else 'runs'}" * (found.runs > 1)
+    used = f", of which {found.steps_used:,} have returns that count" * bool(found.steps_used < steps)
+    level = f"{found.values.mean_reward:.5g} (standard error {found.values.mean_reward_error:.2g})"
+    source = ", the estimator's" * (goal != "discounted") + ", chosen from the data" * chosen
+    click.echo(f"{steps:,} steps{runs}{used}")
+    click.echo(f"Objective {goal.name}: {goal.label if goal.episodic else 'mean reward'} {level}")
+    click.echo(f"Returns have {f'discount {found.discount:.6g}{source}' if found.discount < 1 else 'no discount'}\n")

@@ -1,27 +1,20 @@
-"""The paper's estimator and one step of its policy improvement, on one logged run."""
+"""The paper's estimator and one step of its policy improvement, on a log."""
 
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from jaxpomdp import schedules
-from jaxpomdp.numerics.jackknife import STRETCHES, Advantages, advantages
-from jaxpomdp.numerics.sums import Sums
+from jaxpomdp.logs import horizon, returns
+from jaxpomdp.logs.arrays import log_of
+from jaxpomdp.logs.log import Coded, Links, Log, num_pairs
+from jaxpomdp.logs.sample import away_from_cuts, whole_episodes
+from jaxpomdp.numerics.jackknife import Advantages
+from jaxpomdp.objectives import AVERAGE, EPISODE, Choice, Objective, chosen
 from jaxpomdp.policy import Policy
 from jaxpomdp.storage.files import PathLike
 from jaxpomdp.storage.spreadsheet import write_csv
-
-MAX_LOGGED_PAIRS = 10**6
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Coded:
-    """A column of names, as indices into `names`."""
-
-    codes: Int[np.ndarray, " rows"]
-    names: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,11 +23,14 @@ class LogEstimate:
 
     messages: tuple[str, ...]
     actions: tuple[str, ...]
-    discount: float
+    discount: float  # Of the returns. It is part of the objective only if that is "discounted".
     visits: Int[np.ndarray, "messages actions"]
-    values: Advantages  # The mean reward, V, Q and Q - V, each with its standard error.
+    values: Advantages  # The mean reward (per episode, if the objective is episodic), V, Q and Q - V, with errors.
     logged_policy: Policy
     improved_policy: Policy
+    objective: Objective
+    runs: int  # Sequences of consecutive steps. No return passes from one to the next.
+    steps_used: int  # Those whose returns count.
 
     def table(self) -> dict[str, list]:
         """Columns with a row for each message and action."""
@@ -64,66 +60,84 @@ def estimate(
     actions: ArrayLike | Coded,
     rewards: ArrayLike,
     *,
+    user: ArrayLike | None = None,
+    episode: ArrayLike | None = None,
+    step: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    done: ArrayLike | None = None,
+    next_message: ArrayLike | None = None,
+    objective: Choice = None,
     discount: float | None = None,
     step_size: float = 0.1,
 ) -> LogEstimate:
-    """Estimate V, Q and Q - V from the consecutive steps of one run under one memoryless policy.
+    """Estimate V, Q and Q - V from steps taken under one memoryless policy.
 
     Args:
         messages, actions: numbers or names. The tables cover those that occur, sorted.
         rewards: each follows the action in the same row.
-        discount: the estimator's γ; by default 1 - rows^(-1/4).
+        user, episode, step, time, done, next_message: further columns, which put the rows in order and part them.
+            Without any, the rows are the consecutive steps of one run.
+        objective: by default "average" for a log without episodes, and for one with them "episode", or
+            "discounted" if a discount is given.
+        discount: the γ of the returns. By default 1 with episodes, and otherwise chosen from the data.
         step_size: the weight ε of the greedy policy in the improved one. Only actions tried often enough to have
             a standard error can be greedy.
     """
-    from scipy.signal import lfilter  # Slow to import.
+    if not 0 <= step_size <= 1:
+        raise ValueError(f"The step size must be from 0 to 1, not {step_size}.")
+    columns = {"user": user, "episode": episode, "step": step, "time": time, "done": done, "next-message": next_message}
+    log = log_of(messages, actions, rewards, {role: own for role, own in columns.items() if own is not None})
+    seen, taken, links = log.messages, log.actions, log.messages.links
+    goal = _objective(objective, discount, links)
+    if goal.episodic and not links.ended.any():
+        links = _users_as_episodes(links, goal)
+        log = log._replace(messages=dataclasses.replace(seen, links=links))
+    gamma, used, values = _values(log, goal, goal.discount if goal == "discounted" else discount)
 
-    seen, taken, paid = _coded("messages", messages), _coded("actions", actions), np.asarray(rewards, np.float64)
-    if paid.ndim != 1 or not len(seen.codes) == len(taken.codes) == len(paid) > 0:
-        lengths = f"{len(seen.codes)}, {len(taken.codes)} and {paid.size}"
-        raise ValueError(f"Messages, actions and rewards need one length, above 0, but have {lengths}.")
-    if not np.isfinite(paid).all():
-        raise ValueError(f"The reward at index {np.argmin(np.isfinite(paid))} is not a finite number.")
-    shape, rows = (len(seen.names), len(taken.names)), len(paid)
-    if shape[0] * shape[1] > MAX_LOGGED_PAIRS:
-        raise ValueError(
-            f"{shape[0]:,} messages and {shape[1]:,} actions make over {MAX_LOGGED_PAIRS:,} pairs, the limit."
-        )
-    gamma = float(schedules.discount(float(rows))) if discount is None else discount
-    if not (0 <= gamma < 1 and 0 <= step_size <= 1):
-        raise ValueError(
-            f"The discount must be from 0 to below 1, and the step size to 1, not {gamma} and {step_size}."
-        )
-
-    # The whole log is one block: G_t = r_t + γ G_{t+1} and L_t = 1 + γ L_{t+1} go to the pair of step t.
-    offset = paid.mean()
-    centred, stretch = paid - offset, np.arange(rows) * STRETCHES // rows
-    cell = np.ravel_multi_index((stretch, seen.codes, taken.codes), (STRETCHES, *shape))
-
-    def summed(weights: np.ndarray | None) -> Float[np.ndarray, "stretches messages actions"]:
-        ahead = None if weights is None else lfilter([1], [1, -gamma], weights[::-1])[::-1]
-        return np.bincount(cell, ahead, STRETCHES * shape[0] * shape[1]).reshape(STRETCHES, *shape)
-
-    totals = (np.bincount(stretch, weights, STRETCHES) for weights in (centred, None))
-    sums = Sums(summed(centred), summed(np.ones(rows)), summed(None), *totals)
-    values = advantages(sums)
-    visits = sums.visits.sum(axis=0)
+    cell = seen.codes * len(taken.names) + taken.codes
+    visits = np.bincount(cell, minlength=num_pairs(seen, taken)).reshape(len(seen.names), -1)
     logged = visits / visits.sum(axis=1, keepdims=True)
     gain = np.where(np.isfinite(values.advantage_error), values.advantage, -np.inf)
-    greedy = np.where(gain.max(axis=1, keepdims=True) > 0, np.arange(shape[1]) == gain.argmax(axis=1)[:, None], logged)
-    policies = (Policy(table, seen.names, taken.names) for table in (logged, logged + step_size * (greedy - logged)))
-    values = values._replace(mean_reward=offset + values.mean_reward)
-    return LogEstimate(seen.names, taken.names, gamma, visits, values, *policies)
+    best = np.arange(len(taken.names)) == gain.argmax(axis=1)[:, None]
+    greedy = np.where(gain.max(axis=1, keepdims=True) > 0, best, logged)
+    before, after = (Policy(own, seen.names, taken.names) for own in (logged, logged + step_size * (greedy - logged)))
+    runs = int((~links.joined).sum())
+    return LogEstimate(seen.names, taken.names, gamma, visits, values, before, after, goal, runs, used)
 
 
-def _coded(what: str, column: ArrayLike | Coded) -> Coded:
-    if isinstance(column, Coded):
-        return column
-    values = np.asarray(column)
-    if values.ndim != 1:
-        raise ValueError(f"The {what} must be one column, not an array of shape {values.shape}.")
-    if (missing := np.flatnonzero((values != values) | (values == None))).size:  # noqa: E711
-        raise ValueError(f"The {what} have no value at index {missing[0]}.")
-    values = values.astype(str) if values.dtype == object else values
-    names = np.unique(values)
-    return Coded(np.searchsorted(names, values), tuple(map(str, names)))
+def _objective(objective: Choice, discount: float | None, links: Links) -> Objective:
+    """Without episodes, or beside another objective, a discount is only the estimator's device."""
+    name = None if objective is None else str(objective).lower()
+    if name is None and not links.ended.any():
+        goal = AVERAGE
+    elif name == "discounted" or (name is None and discount != 1):
+        goal = chosen(objective, discount) or EPISODE
+    else:
+        goal = Objective(name or "episode")
+    if discount is not None and not (0 <= discount < 1 or (discount == 1 and (goal.episodic or links.ended.any()))):
+        raise ValueError(f"The discount must be from 0 to below 1, or 1 for a log with episodes, not {discount}.")
+    return goal
+
+
+def _users_as_episodes(links: Links, goal: Objective) -> Links:
+    if not links.last[:-1].any():
+        raise ValueError(
+            f"The objective {goal.name!r} needs episodes, and this log is one run. Name its episode or done column, "
+            "or leave the objective out."
+        )
+    return links._replace(ended=links.last)
+
+
+def _values(log: Log, goal: Objective, discount: float | None) -> tuple[float, int, Advantages]:
+    """The discount, the number of returns that count, and the estimates."""
+    links = log.messages.links
+    if links.ended.any():
+        sample, discount = whole_episodes(links), 1.0 if discount is None else discount
+        found = returns.values(log, sample, goal, discount)
+    elif discount is None:
+        steps = horizon.chosen_horizon(log)
+        sample, discount, found = away_from_cuts(links, steps), 1 - 1 / steps, horizon.long_run_values(log, steps)
+    else:
+        sample = away_from_cuts(links, 1 / (1 - discount))
+        found = returns.values(log, sample, goal, discount, centred=not links.joined[:-1].all())
+    return float(discount), int(sample.visited.sum()), found

@@ -1,0 +1,125 @@
+"""Finding a log's header, and which of its columns plays which role."""
+
+import csv
+import itertools
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import NamedTuple, TextIO
+
+from jaxpomdp.checks.arguments import suggestion
+
+DELIMITERS = ",;\t|"
+TITLE_LINES = 100
+REQUIRED = ("message", "action", "reward")
+
+
+def _numbered(*words: str) -> tuple[str, ...]:
+    endings = ("id", "", "index", "idx", "number", "num", "no", "nr", "name")
+    return tuple(word + ending for word in words for ending in endings)
+
+
+# The usual names of each role, the most telling first, as `_word` leaves them.
+USUAL = {
+    "message": ("message", "observation", "obs", "o", "state", "s"),
+    "action": ("action", "act", "a"),
+    "reward": ("reward", "rew", "r"),
+    "user": _numbered("user", "customer", "player", "patient", "subject", "participant", "agent", "env", "run", "seed"),
+    "episode": (*_numbered("episode", "ep", "eps", "session", "trajectory", "traj", "rollout"), "episodecount"),
+    "step": (*_numbered("step", "timestep"), "episodestep", "stepcount", "t", "globalstep"),
+    "time": ("timestamp", "datetime", "createdat", "eventtime", "ts", "time", "date"),
+    "done": ("done", "isdone", "terminated", "termination", "terminal", "isterminal"),
+    "truncated": ("truncated", "truncation", "timeout"),
+    "next-message": (),  # They follow from the message's.
+}
+COMBINED = ("user", "episode", "done", "truncated")  # Every column with such a name counts, not only the first.
+_NEXT = ("next{}", "{}next", "new{}", "{}p", "{}prime", "{}'", "{}2")
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    cells: list[str]
+    positions: dict[str, list[int]]  # For each role that has a column.
+
+
+def _word(text: str) -> str:
+    """Without case, spaces and punctuation, so that `Next State` is `next_state`."""
+    return re.sub(r"[^\w']|_", "", unicodedata.normalize("NFKC", text).casefold().replace("′", "'"))
+
+
+def checked_roles(columns: Mapping[str, str | None] | None) -> dict[str, str]:
+    named = {role.strip().lower().replace("_", "-"): (name or "").strip() for role, name in (columns or {}).items()}
+    for role, name in named.items():
+        if role not in USUAL:
+            raise ValueError(f"No column has the role {role!r}. {suggestion(role, USUAL)}")
+        if role in REQUIRED and not name:
+            raise ValueError(f"A log cannot do without its {role}. Give that column's name.")
+    return named
+
+
+def find_header(file: TextIO, name: str, named: dict[str, str]) -> Header:
+    """The first line that has the three required columns. `named` overrides the usual names, and "" drops a role."""
+    nearest, most = [""], (0, 0)
+    for line, text in enumerate(itertools.islice(file, TITLE_LINES), 1):
+        for delimiter in DELIMITERS:
+            cells = [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])]
+            positions = _positions(cells, named)
+            if all(role in positions for role in REQUIRED):
+                return _checked(Header(line, delimiter, cells, positions), name, named)
+            if (score := (sum(role in positions for role in REQUIRED), len(cells))) > most:
+                nearest, most = cells, score
+    role = next(role for role in REQUIRED if role not in _positions(nearest, named))
+    listed = ", ".join(repr(cell[:30]) for cell in nearest[:12])
+    wanted = f"{role} {named[role]!r}" if role in named else role
+    raise ValueError(
+        f"{name} has no header with the columns message, action and reward in its first {TITLE_LINES} lines: among "
+        f"{listed}, none is the {wanted}. Name it with --column {role}=NAME."
+    )
+
+
+def _positions(cells: list[str], named: dict[str, str]) -> dict[str, list[int]]:
+    words = [_word(cell) for cell in cells]
+    found = {
+        role: [at for at, cell in enumerate(cells) if cell == name]
+        or [at for at, word in enumerate(words) if word == _word(name) != ""]
+        for role, name in named.items()
+        if name
+    }
+    free = {at: word for at, word in enumerate(words) if not any(at in own for own in found.values())}
+
+    def called(name: str) -> list[int]:
+        return [at for at, word in free.items() if word == name or (len(name) > 2 and word == name + "s")]
+
+    for role, usual in USUAL.items():
+        if role in named:
+            continue
+        if role == "next-message" and found.get("message"):
+            # `next_state` says nothing about the next `observation`.
+            own = words[found["message"][0]]
+            seen = USUAL["message"][:4]
+            alike = next((kind for kind in (seen, ("state", "s")) if {own, own.removesuffix("s")} & {*kind}), ())
+            usual = tuple(form.format(word) for word in (own, *alike) for form in _NEXT)
+        matches = [own for own in map(called, usual) if own]
+        found[role] = sorted({at for own in matches[: None if role in COMBINED else 1] for at in own})
+        if role == "time" and found[role] == called("time"):
+            found[role] = called("date") + found[role]
+    return {role: own for role, own in found.items() if own}
+
+
+def _checked(header: Header, name: str, named: dict[str, str]) -> Header:
+    place = f"{name}:{header.line}"
+    for role, wanted in named.items():
+        if wanted and role not in header.positions:
+            raise ValueError(
+                f"{place}: there is no column {wanted!r} for the {role}. {suggestion(wanted, header.cells)}"
+            )
+    role_at: dict[int, str] = {}
+    for role, own in header.positions.items():
+        words = [_word(header.cells[at]).removesuffix("s") for at in own]
+        if len(set(words)) < len(words):
+            raise ValueError(f"{place}: there are two columns called {header.cells[own[0]].lower()!r}. Rename one.")
+        for at in own:
+            if (other := role_at.setdefault(at, role)) != role:
+                raise ValueError(f"{place}: {header.cells[at]!r} is named as both {other} and {role}. Keep one.")
+    return header

@@ -1,0 +1,113 @@
+"""Which row leads to which, and whether the log's own columns agree with that."""
+
+import re
+
+import numpy as np
+
+from jaxpomdp.logs import steadiness
+from jaxpomdp.logs.cells import BadCell
+from jaxpomdp.logs.log import Coded, Flags, Linked, Links, Log, Whole, groups, num_pairs, positions
+from jaxpomdp.logs.order import Columns, Order, backwards, in_order, last_of_each
+
+# Of the steps that change the message. Shuffling the rows breaks about half of those or more, however rare they are.
+MOST_BROKEN = 0.25
+NEVER_SHOWN, BLANK = -1, -2
+
+
+def linked(columns: Columns, name: str) -> Log:
+    num_pairs(columns.message, columns.action)
+    order = in_order(columns)
+    following = None if columns.next_message is None else _following(columns.next_message, columns.message)
+    done = _done(columns, order, following)
+
+    def faults(order: Order) -> tuple[Flags, Flags]:
+        """Rows that are done within an episode, and rows whose next message is not the next row's."""
+        rows, inner = order.rows, ~(order.closes | order.gap)
+        early = done[rows] & inner & order.episodes
+        if following is None:
+            return early, np.zeros_like(early)
+        differs = (following[rows] != np.roll(columns.message.codes[rows], -1)) & (following[rows] != BLANK)
+        return early, differs & inner & ~done[rows]
+
+    if order.by is None and (following is not None or (order.episodes and done.any())):
+        order = min(order, backwards(order), key=lambda own: np.sum(faults(own)))
+    elif order.by is None:
+        _check_direction(columns)
+    rows, (early, broken) = order.rows, faults(order)
+    if early.any():
+        raise BadCell(
+            rows[early.argmax()],
+            "this row is done, but its episode goes on. Name the column that tells such episodes apart with --column "
+            "user=NAME, or ignore one of the two with --column done= or --column episode=",
+        )
+    if following is not None:
+        moves = (following != columns.message.codes)[rows] & ~(order.closes | order.gap | done[rows])
+        if (broken & moves).sum() > max(1, MOST_BROKEN * moves.sum()):
+            raise BadCell(
+                rows[broken.argmax()],
+                f"this row's next message is not the message of the step after it, nor is that of {broken.sum() - 1:,} "
+                "others, so the rows are out of order. Name the columns that order them, with --column step=NAME "
+                "and user=NAME or episode=NAME.",
+            )
+    links = _links(columns, order, done[rows], broken)
+    messages, actions = (Coded(own.codes[rows], own.names) for own in (columns.message, columns.action))
+    _check_policy(columns, order, messages, actions, links, name)
+    return Log(Linked(messages.codes, messages.names, links), actions, columns.reward[rows])
+
+
+def _following(next_message: Coded, message: Coded) -> Whole:
+    """Each row's next message, as an index among the messages."""
+
+    def bare(name: str) -> str:
+        return re.sub(r"^(-?\d+)\.0+$", r"\1", name)  # A column with blanks is often stored as floats.
+
+    index = {"": BLANK} | {bare(name): at for at, name in enumerate(message.names)}
+    return np.array([index.get(bare(name), NEVER_SHOWN) for name in next_message.names])[next_message.codes]
+
+
+def _done(columns: Columns, order: Order, following: Whole | None) -> Flags:
+    """If nothing else marks episodes, a next message that recurs and is never acted on is an end, as `goal` is."""
+    if columns.done is not None:
+        return columns.done
+    if following is None or columns.next_message is None or order.episodes or (following < 0).all():
+        return np.zeros(len(order.rows), bool)
+    codes, inner = columns.next_message.codes, order.rows[~order.closes]
+    return (following < 0) & (np.bincount(codes[inner], minlength=codes.max() + 1) > 1)[codes]
+
+
+def _check_direction(columns: Columns) -> None:
+    if columns.episode is not None and columns.episode.max() > 3 and (np.diff(columns.episode) <= 0).all():
+        raise BadCell(
+            0,
+            "the episodes run from last to first, and no column shows whether their steps do too. Name one with "
+            "--column step=NAME, or put the oldest row first.",
+        )
+
+
+def _links(columns: Columns, order: Order, done: Flags, broken: Flags) -> Links:
+    ended = done | (order.closes & order.episodes)
+    last = last_of_each(np.zeros(len(done)) if columns.user is None else columns.user[order.rows])
+    if order.episodes and done.any():
+        # An episode that is not done was left unfinished, unless it ran into a time limit that no flag records.
+        length = positions(order.closes)[0]
+        ended = done | (order.closes & (length == length.max()) & (np.sum(length == length.max()) > 1))
+    return Links(~(order.closes | order.gap | done | broken), ended, last, order.closes | done)
+
+
+def _check_policy(columns: Columns, order: Order, messages: Coded, actions: Coded, links: Links, name: str) -> None:
+    rows = order.rows
+    ways = {"along the log": np.arange(len(rows))}
+    if links.last[:-1].any():
+        ways = {"from one user to another": groups(links.last)}
+    if columns.time is not None:
+        ways["over time"] = columns.time[rows]
+    elif order.closes[:-1].any() and ((np.diff(rows) > 0) | order.closes[:-1]).all():
+        ways["along the file"] = rows  # Only if nobody has sorted it by something else, such as the action.
+    if links.closes[:-1].any():
+        ways["with the step"] = positions(links.closes)[0]
+    for words, when in ways.items():
+        if change := steadiness.change(messages, actions, when):
+            raise ValueError(
+                f"{name}: the policy changes {words}: {change}. Values belong to one policy, so keep only the rows "
+                "of one, or add to the message what else the actions depend on."
+            )
