@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import jaxpomdp
-from jaxpomdp import Model, exact
 from jaxpomdp.storage.spreadsheet import write_csv
-from tests.helpers import assert_mean, random_arrays, random_policy
 from tests.test_estimators import unfolded
 
 CLEAN = "message,action,reward\ndry,wait,0.5\nwet,pump,-1250.25\ndry,pump,2\nwet,wait,0.125\n"
@@ -32,32 +30,6 @@ def test_estimates_equal_the_unfolded_sum():
     wanted = [[unfolded((messages == m) & (actions == a), rewards, discounts) for a in (9, 10)] for m in "ab"]
     np.testing.assert_allclose(found.values.action_value, wanted)
     np.testing.assert_allclose(found.values.message_value, [unfolded(messages == m, rewards, discounts) for m in "ab"])
-
-
-def test_estimates_are_right_their_errors_honest_and_the_policy_better():
-    T, O, R, start = random_arrays(0)  # noqa: E741
-    model, rng, runs = Model.from_arrays(T, O, R, start), np.random.default_rng(0), 200
-    policy = 0.5 * random_policy(0, model) + 0.5 / 3
-
-    def draw(rows):
-        return (rng.random((runs, 1)) > rows.cumsum(axis=1)).sum(axis=1)
-
-    state, message, rows = np.zeros(runs, int), np.zeros(runs, int), []
-    for _ in range(8000):
-        action = draw(policy[message])
-        after = draw(T[action, state])
-        seen = draw(O[action, after])
-        rows.append((message, action, R[action, state, after, seen]))
-        state, message = after, seen
-    found = [jaxpomdp.estimate(*log) for log in np.transpose(rows, (2, 1, 0))]
-    assert_mean([own.values.advantage for own in found], exact.values(model, policy).advantage, resolution=0.05)
-    for name in "advantage", "action_value", "message_value", "mean_reward":
-        values, errors = (np.array([getattr(own.values, field) for own in found]) for field in (name, f"{name}_error"))
-        np.testing.assert_allclose(values.std(axis=0), np.sqrt((errors**2).mean(axis=0)), rtol=4.5 / np.sqrt(2 * runs))
-    assert all(
-        exact.average_reward(model, own.improved_policy) > exact.average_reward(model, own.logged_policy)
-        for own in found
-    )
 
 
 @pytest.mark.parametrize(
@@ -121,3 +93,42 @@ def test_names_written_to_csv_stay_text(tmp_path):
     write_csv(tmp_path / "names.csv", ["name", "value"], [(name, -1.5) for name in risky + safe])
     rows = list(csv.reader((tmp_path / "names.csv").open(encoding="utf-8-sig", newline="")))[1:]
     assert rows == [[name, "-1.5"] for name in [f"'{name}" for name in risky] + safe]
+
+
+@pytest.mark.parametrize(
+    "header", ["s,a,r,x", "State,Action,Reward,x", "obs,act,rew,state", "observation,action,reward,next_state"]
+)
+def test_columns_are_found_by_their_usual_names(read, header):
+    """A state beside an observation is neither the message nor the next one."""
+    assert read(f"{header}\n" + "dry,wait,1,u\nwet,pump,2,v\n" * 3) == [
+        ["dry", "wet"] * 3,
+        ["wait", "pump"] * 3,
+        [1, 2] * 3,
+    ]
+
+
+def test_columns_can_be_named_or_ignored(read):
+    text = "Tag,Wetter,Tat,Ertrag,step\n2,wet,pump,2,x\n1,dry,wait,1,y\n"
+    columns = {"message": "wetter", "action": "Tat", "reward": "Ertrag", "time": "Tag", "step": None}
+    assert read(text, columns=columns) == [["dry", "wet"], ["wait", "pump"], [1, 2]]
+    for change, words in [
+        ({"message": "Weter"}, "none is the message 'Weter'. Name it with --column message=NAME"),
+        ({"user": "Tg"}, "log.csv:1: there is no column 'Tg' for the user"),
+        ({"usr": "Tag"}, "No column has the role 'usr'"),
+        ({"user": "Tag"}, "'Tag' is named as both"),
+        ({"reward": None}, "cannot do without its reward"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            read(text, columns=columns | change)
+
+
+def test_an_error_far_down_names_its_line(read):
+    with pytest.raises(ValueError, match="log.csv:1503: the reward 'x'"):
+        read("message,action,reward\n\n" + "a,b,1\n" * 1500 + "a,b,x\n")
+
+
+def test_a_handful_of_rewards_gives_no_interval():
+    rng = np.random.default_rng(0)
+    found = jaxpomdp.estimate(rng.integers(5, size=2000), rng.integers(2, size=2000), np.arange(2000) % 700 == 0)
+    assert np.isinf(found.values.advantage_error).all()
+    np.testing.assert_array_equal(found.improved_policy.table, found.logged_policy.table)

@@ -1,6 +1,7 @@
 """`estimate`."""
 
 import click
+import numpy as np
 
 from jaxpomdp.cli import common
 from jaxpomdp.logs import estimate as estimation
@@ -45,6 +46,8 @@ def estimate(
         for row in zip(*table.values(), strict=True)
     ]
     common.print_table(Table(list(table), cells))
+    if not np.isfinite(values.advantage_error).any():
+        click.echo("No error is known, so the policy stays as it is: the log has too few visits, episodes or rewards.")
 
 
 def _roles(columns: tuple[str, ...]) -> dict[str, str]:

@@ -140,4 +140,4 @@ def _values(log: Log, goal: Objective, discount: float | None) -> tuple[float, i
     else:
         sample = away_from_cuts(links, 1 / (1 - discount))
         found = returns.values(log, sample, goal, discount, centred=not links.joined[:-1].all())
-    return float(discount), int(sample.visited.sum()), found
+    return float(discount), int(sample.visited.sum()), returns.doubting_rare_rewards(found, log.rewards, goal)

@@ -38,6 +38,16 @@ def values(log: Log, sample: Sample, objective: Objective, discount: float, *, c
     return found._replace(**{name: student * getattr(found, name) for name in ERRORS})
 
 
+def doubting_rare_rewards(found: Advantages, rewards: Real, objective: Objective) -> Advantages:
+    """With infinite errors if all rests on a handful of rewards: the pairs that none followed would look certain."""
+    usual = np.median(rewards)
+    if objective.episodic and usual != 0:  # Then the episodes' lengths count too.
+        return found
+    if np.count_nonzero(rewards != usual) >= min(jackknife.LEAST_VISITS, len(rewards) / 10):
+        return found
+    return found._replace(**{name: getattr(found, name) + np.inf for name in ERRORS})
+
+
 def _tables(log: Log, sample: Sample, *columns: np.ndarray) -> list[np.ndarray]:
     """Each column's sum over the visits, as [stretch, message, action]."""
     shape = (sample.stretch.max() + 1, len(log.messages.names), len(log.actions.names))
