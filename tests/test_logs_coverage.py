@@ -136,6 +136,23 @@ def test_the_average_reward_of_episodes_is_that_of_the_restarted_process():
     assert_mean([own.values.mean_reward for own in found], truth.average_reward, resolution=0.1)
 
 
+def test_runs_that_end_before_an_action_has_paid_off_are_refused():
+    model = jaxpomdp.load("loadunload")
+    with pytest.raises(ValueError, match="too short for long-run values.* Give a discount"):
+        estimates(model, exact.uniform_policy(model), 1, 3000, 10)
+
+
+def test_lasting_differences_between_users_leave_the_advantages_known():
+    """Q is unbounded then, since the users never come to share one mean reward."""
+    rng, user = np.random.default_rng(0), np.arange(6000) // 20
+    actions = rng.integers(2, size=6000)
+    found = jaxpomdp.estimate(user % 2, actions, user % 2 + actions + rng.normal(size=6000), user=user).values
+    assert np.isinf(found.action_value_error).all()
+    assert (
+        abs(found.advantage - [-0.5, 0.5]) < 4.5 * found.advantage_error
+    ).all() and found.advantage_error.max() < 0.2
+
+
 @pytest.mark.long
 def test_the_saved_policy_meets_the_model_by_name(tmp_path):
     model = jaxpomdp.load("tiger")
@@ -171,7 +188,7 @@ WITH_EPISODES = ["4x3-terminating", "gridworld:1", "shuttle-terminating", "tmaze
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("users", "steps"), [(1, 10_000), (1, 100_000), (100, 1000)])
+@pytest.mark.parametrize(("users", "steps"), [(1, 10_000), (1, 100_000), (30, 1000)])
 @pytest.mark.parametrize("name", DESIGNED_ON + OTHERS + WITH_EPISODES)
 def test_coverage_on_many_models(name, users, steps):
     """With -s, it prints the figures of docs/logs.md."""

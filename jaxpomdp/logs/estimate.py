@@ -88,10 +88,12 @@ def estimate(
     columns = {"user": user, "episode": episode, "step": step, "time": time, "done": done, "next-message": next_message}
     log = log_of(messages, actions, rewards, {role: own for role, own in columns.items() if own is not None})
     seen, taken, links = log.messages, log.actions, log.messages.links
+    if links.joined[:-1].all() and (objective is None or str(objective).lower() == "average"):
+        links = links._replace(ended=np.zeros_like(links.ended))  # A single episode is one long run.
     goal = _objective(objective, discount, links)
     if goal.episodic and not links.ended.any():
         links = _users_as_episodes(links, goal)
-        log = log._replace(messages=dataclasses.replace(seen, links=links))
+    log = log._replace(messages=dataclasses.replace(seen, links=links))
     gamma, used, values = _values(log, goal, goal.discount if goal == "discounted" else discount)
 
     cell = seen.codes * len(taken.names) + taken.codes
@@ -135,8 +137,7 @@ def _values(log: Log, goal: Objective, discount: float | None) -> tuple[float, i
         sample, discount = whole_episodes(links), 1.0 if discount is None else discount
         found = returns.values(log, sample, goal, discount)
     elif discount is None:
-        steps = horizon.chosen_horizon(log)
-        sample, discount, found = away_from_cuts(links, steps), 1 - 1 / steps, horizon.long_run_values(log, steps)
+        discount, sample, found = horizon.long_run_values(log)
     else:
         sample = away_from_cuts(links, 1 / (1 - discount))
         found = returns.values(log, sample, goal, discount, centred=not links.joined[:-1].all())

@@ -9,54 +9,76 @@ messages show. docs/logs.md names the models on which the constants were set.
 import numpy as np
 
 from jaxpomdp.logs.log import Linked, Log, positions
-from jaxpomdp.logs.returns import values
-from jaxpomdp.logs.sample import SIDE_SHARE, away_from_cuts
+from jaxpomdp.logs.returns import ERRORS, values
+from jaxpomdp.logs.sample import SIDE_SHARE, Sample, away_from_cuts
 from jaxpomdp.numerics.jackknife import LEAST_VISITS, STRETCHES, Advantages
 from jaxpomdp.objectives import AVERAGE
 
 # How far doubling H moves the Qs, in standard errors and as a root mean square. Noise alone gives about 0.4.
 SETTLED = 1.0
 MOVES_AGAIN = 1.6  # A slower cause, seen after a quiet spell. It is higher because every doubling is a chance to err.
-FURTHER_DOUBLINGS = 3  # They shrink the bias 8^1.5 = 23 times against the error.
+FURTHER = 8  # Three more doublings shrink the bias 8^1.5 = 23 times against the error.
+STILL_FELT = 1.5  # The same measure, of what lies beyond the margin. There noise alone gives about 1.
 FORGOTTEN = 0.2  # A correlation.
 WATCHED_MESSAGES = 32  # The commonest. Rare ones would only dilute the mean square, and cost time.
 
 
-def chosen_horizon(log: Log) -> float:
-    rows = len(log.rewards)
+def long_run_values(log: Log) -> tuple[float, Sample, Advantages]:
+    """The discount, the rows used and the estimates.
+
+    The errors include what is left of the bias, as the change from half the horizon and half the margins.
+    """
+    links, watched = log.messages.links, _commonest(log)
+    horizon = _settled(watched)
+    sample, nearer = away_from_cuts(links, horizon), away_from_cuts(links, horizon / 2, SIDE_SHARE / 2)
+    found = values(log, sample, AVERAGE, 1 - 1 / horizon, centred=True)
+    room = positions(~links.joined)[1].mean(where=sample.visited)  # Short runs limit the horizon, whatever γ is.
+    rougher = values(log, nearer, AVERAGE, 1 - 2 / np.clip(room, 2, horizon), centred=True)
+    errors = {
+        name: np.hypot(getattr(found, name), getattr(found, own) - getattr(rougher, own))
+        for name, own in ((name, name.removesuffix("_error")) for name in ERRORS)
+    }
+    if not links.joined[:-1].all() and (tail := _beyond_the_margin(watched, sample, horizon)):
+        limit = STILL_FELT + 2.5 / np.sqrt(max(1, np.isfinite(tail.advantage_error).sum()))  # Few pairs vary more.
+        if _stands_out(tail.advantage, tail.advantage_error, limit, log):
+            raise ValueError(
+                "The log's runs are too short for long-run values: an action still affects the rewards when its run "
+                "ends. Give a discount, or take each user's rows for an episode with --objective episode."
+            )
+        if _stands_out(tail.action_value, tail.action_value_error, limit, log):
+            errors |= {name: errors[name] + np.inf for name in ("message_value_error", "action_value_error")}
+    return 1 - 1 / horizon, sample, found._replace(**errors)
+
+
+def _stands_out(moves: np.ndarray, errors: np.ndarray, limit: float, log: Log) -> bool:
+    """Whether their root mean square, in standard errors, is above the limit."""
+    known, rounding = np.isfinite(errors), 1e-12 * np.abs(log.rewards).max() + 1e-300
+    return ((moves[known] / (errors[known] + rounding)) ** 2).sum() > known.sum() * limit**2
+
+
+def _beyond_the_margin(log: Log, sample: Sample, horizon: int) -> Advantages | None:
+    """The part of the values from the lags that some returns lack, if the runs are too short for a full margin."""
+    messages, ahead = log.messages, positions(~log.messages.links.joined)[1]
+    if not 0 < (margin := ahead[sample.visited].min()) < horizon:
+        return None
+    shorter = Linked(messages.codes, messages.names, messages.links._replace(joined=ahead > margin))
+    later = Log(shorter, log.actions, np.roll(log.rewards, -margin))
+    return values(later, sample, AVERAGE, 1 - 1 / horizon, centred=True)
+
+
+def _settled(log: Log) -> int:
+    """The horizon. The search for a slower cause ends at √rows."""
+    rows, sample = len(log.rewards), away_from_cuts(log.messages.links, 0)
     longest = max(2, rows // STRETCHES)  # The jackknife needs stretches that outlast a return.
-    watched, sample = _commonest(log), away_from_cuts(log.messages.links, 0)
-    rounding = 1e-12 * np.abs(log.rewards).max() + 1e-300
-    horizon = settled = _memory(watched.messages, longest)
-    before = values(watched, sample, AVERAGE, 1 - 1 / horizon, centred=True)
+    horizon = settled = _memory(log.messages, longest)
+    before = values(log, sample, AVERAGE, 1 - 1 / horizon, centred=True)
     while 2 * horizon <= longest and (horizon == settled or horizon**2 < rows):
-        after = values(watched, sample, AVERAGE, 1 - 1 / (2 * horizon), centred=True)
-        known = np.isfinite(after.action_value_error)
-        moves = (after.action_value - before.action_value)[known] / (after.action_value_error[known] + rounding)
-        if (moves**2).sum() > len(moves) * (SETTLED if horizon == settled else MOVES_AGAIN) ** 2:
+        after = values(log, sample, AVERAGE, 1 - 1 / (2 * horizon), centred=True)
+        limit = SETTLED if horizon == settled else MOVES_AGAIN
+        if _stands_out(after.action_value - before.action_value, after.action_value_error, limit, log):
             settled = 2 * horizon
         horizon, before = 2 * horizon, after
-    return min(settled * 2**FURTHER_DOUBLINGS, longest)
-
-
-def long_run_values(log: Log, horizon: float) -> Advantages:
-    """Their errors include what is left of the bias, as the change from half the horizon and half the margins."""
-    found, rougher = (
-        values(
-            log,
-            away_from_cuts(log.messages.links, part * horizon, part * SIDE_SHARE),
-            AVERAGE,
-            1 - 1 / (part * horizon),
-            centred=True,
-        )
-        for part in (1, 0.5)
-    )
-    # Estimates and their errors alternate.
-    widened = (
-        (value, np.hypot(error, value - rough))
-        for value, error, rough in zip(found[::2], found[1::2], rougher[::2], strict=True)
-    )
-    return Advantages(*(field for pair in widened for field in pair))
+    return min(settled * FURTHER, longest)
 
 
 def _memory(messages: Linked, longest: int) -> int:
