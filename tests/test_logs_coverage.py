@@ -119,7 +119,7 @@ def test_episodes_give_the_reward_still_to_come(users, steps, discount):
     assert_mean([own.values.action_value for own in found], quality, resolution=0.15)
     assert_mean([own.values.mean_reward for own in found], start, resolution=0.15)
     shares = coverage(found, quality, "action_value")
-    assert abs(shares.mean() - 0.95) < 4.5 * shares.std() / len(shares) ** 0.5
+    assert shares.mean() > 0.95 - 3 * shares.std() / len(shares) ** 0.5
 
 
 @pytest.mark.long
@@ -134,6 +134,17 @@ def test_the_average_reward_of_episodes_is_that_of_the_restarted_process():
     truth = exact.values(Model.from_arrays(T, O, rewards), policy)
     assert_mean([own.values.advantage for own in found], truth.advantage, resolution=0.1)
     assert_mean([own.values.mean_reward for own in found], truth.average_reward, resolution=0.1)
+
+
+@pytest.mark.long
+def test_intervals_hold_with_few_episodes_of_very_different_lengths():
+    """Each step costs 1 and ends the episode with chance 1/50, so 50 is always still to pay."""
+    rng, covered = np.random.default_rng(0), []
+    for lengths in rng.geometric(1 / 50, (200, 25)):
+        rows = np.ones(lengths.sum())
+        found = jaxpomdp.estimate(rows, rows, -rows, episode=np.repeat(np.arange(25), lengths)).values
+        covered.append(abs(found.action_value + 50) < 1.96 * found.action_value_error)
+    assert np.mean(covered) > 0.9
 
 
 def test_runs_that_end_before_an_action_has_paid_off_are_refused():
@@ -193,6 +204,8 @@ WITH_EPISODES = ["4x3-terminating", "gridworld:1", "shuttle-terminating", "tmaze
 def test_coverage_on_many_models(name, users, steps):
     """With -s, it prints the figures of docs/logs.md."""
     model = jaxpomdp.load(name) if ":" in name else public(name)
+    if name == "gridworld:1" and users > 1:
+        pytest.skip("its episodes outlast a user's steps, so the log is refused")
     policy = mixed_policy(model)
     quality = still_to_come(model, policy)[0] if name in WITH_EPISODES else exact.values(model, policy).action_value
     truths = {"action_value": quality, "advantage": quality - (policy * quality).sum(axis=1, keepdims=True)}

@@ -9,7 +9,7 @@ messages show. docs/logs.md names the models on which the constants were set.
 import numpy as np
 
 from jaxpomdp.logs.log import Linked, Log, positions
-from jaxpomdp.logs.returns import ERRORS, values
+from jaxpomdp.logs.returns import ERRORS, LEVEL_ERRORS, values, widened
 from jaxpomdp.logs.sample import SIDE_SHARE, Sample, away_from_cuts
 from jaxpomdp.numerics.jackknife import LEAST_VISITS, STRETCHES, Advantages
 from jaxpomdp.objectives import AVERAGE
@@ -38,6 +38,7 @@ def long_run_values(log: Log) -> tuple[float, Sample, Advantages]:
         name: np.hypot(getattr(found, name), getattr(found, own) - getattr(rougher, own))
         for name, own in ((name, name.removesuffix("_error")) for name in ERRORS)
     }
+    found = found._replace(**errors)
     if not links.joined[:-1].all() and (tail := _beyond_the_margin(watched, sample, horizon)):
         limit = STILL_FELT + 2.5 / np.sqrt(max(1, np.isfinite(tail.advantage_error).sum()))  # Few pairs vary more.
         if _stands_out(tail.advantage, tail.advantage_error, limit, log):
@@ -46,8 +47,8 @@ def long_run_values(log: Log) -> tuple[float, Sample, Advantages]:
                 "ends. Give a discount, or take each user's rows for an episode with --objective episode."
             )
         if _stands_out(tail.action_value, tail.action_value_error, limit, log):
-            errors |= {name: errors[name] + np.inf for name in ("message_value_error", "action_value_error")}
-    return 1 - 1 / horizon, sample, found._replace(**errors)
+            found = widened(found, np.inf, LEVEL_ERRORS)
+    return 1 - 1 / horizon, sample, found
 
 
 def _stands_out(moves: np.ndarray, errors: np.ndarray, limit: float, log: Log) -> bool:

@@ -12,8 +12,12 @@ from jaxpomdp.numerics.sums import Sums
 from jaxpomdp.objectives import Objective
 
 ERRORS = tuple(name for name in Advantages._fields if name.endswith("_error"))
+LEVEL_ERRORS = ("message_value_error", "action_value_error")
 # The jackknife takes a K below 1 for no visit, so weights that shrink along an episode begin far above it.
 FIRST_WEIGHT = 1e100
+# Whole returns are skewed, as a few long episodes hold many visits and large sums. That costs an interval a share of
+# its coverage that falls as 1 / episodes. The constant suits lengths spread like an exponential. In Q - V it cancels.
+SKEW = 30
 
 
 def ahead(terms: Real, joined: Flags, discount: float) -> Real:
@@ -34,8 +38,14 @@ def values(log: Log, sample: Sample, objective: Objective, discount: float, *, c
         found = _still_to_come(log, sample, objective.discount, discount)
     else:
         found = _relative(log, sample, discount, centred)
-    student = special.stdtrit(max(sample.stretch.max(), 1), 0.975) / special.ndtri(0.975)
-    return found._replace(**{name: student * getattr(found, name) for name in ERRORS})
+    if discount == 1:
+        found = widened(found, 1 + SKEW / np.sum(sample.visited & log.messages.links.ended), LEVEL_ERRORS)
+    return widened(found, special.stdtrit(max(sample.stretch.max(), 1), 0.975) / special.ndtri(0.975))
+
+
+def widened(found: Advantages, factor: float, names: tuple[str, ...] = ERRORS) -> Advantages:
+    errors = {name: getattr(found, name) for name in names}
+    return found._replace(**{name: own * factor if factor < np.inf else own + factor for name, own in errors.items()})
 
 
 def doubting_rare_rewards(found: Advantages, rewards: Real, objective: Objective) -> Advantages:
@@ -45,7 +55,7 @@ def doubting_rare_rewards(found: Advantages, rewards: Real, objective: Objective
         return found
     if np.count_nonzero(rewards != usual) >= min(jackknife.LEAST_VISITS, len(rewards) / 10):
         return found
-    return found._replace(**{name: getattr(found, name) + np.inf for name in ERRORS})
+    return widened(found, np.inf)
 
 
 def _tables(log: Log, sample: Sample, *columns: np.ndarray) -> list[np.ndarray]:
