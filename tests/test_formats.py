@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 
 import jaxpomdp
 from jaxpomdp import Model, ModelFileError, exact
-from tests.helpers import SHARED, dense, random_arrays
+from tests.helpers import SHARED, dense, random_arrays, shared
 
 EXPECTED = [
     pytest.param(index.parent / name, answer, id=name)
-    for index in [*SHARED.glob("cases/expected.json"), *SHARED.glob("models/expected.json")]
+    for folder in ("cases", "models", "formats")
+    for index in SHARED.glob(f"{folder}/expected.json")
     for name, answer in json.loads(index.read_text()).items()
+    if "refused" in answer or "n_states" in answer  # The others are a policy graph and a property, which have tests.
 ]
 CLEAN = """discount: 0.9
 values: cost
@@ -48,14 +50,17 @@ def read(tmp_path):
 @pytest.mark.parametrize(("path", "answer"), EXPECTED)
 def test_public_files_give_their_expected_answers(path, answer):
     if "refused" in answer:
+        name, named, _ = answer["refused"].partition(", named as such")
         with pytest.raises(ModelFileError, match=path.name) as caught:
             jaxpomdp.load(path)
-        assert (caught.value.kind, caught.value.line) == (answer["refused"], answer["line"])
+        assert name in caught.value.cause or not named
+        assert (caught.value.kind, caught.value.line) == ("unsupported" if named else name, answer.get("line"))
         return
+    if path.suffix in (".prism", ".drn"):
+        pytest.importorskip("stormpy")
     model = jaxpomdp.load(path)
     assert (model.num_states, model.num_actions) == (answer["n_states"], answer["n_actions"])
     assert model.num_messages == (answer["n_observations"] or answer["n_states"])
-    assert (model.discount, model.values) == (answer["discount"], answer["values"])
     uniform = exact.uniform_policy(model)
     m, a = np.indices(uniform.shape)
     probe = 1 + (3 * m + 5 * a + m * a) % 7
@@ -63,9 +68,93 @@ def test_public_files_give_their_expected_answers(path, answer):
         *exact.average_reward(model, [uniform, probe / probe.sum(axis=1, keepdims=True)]),
         exact.discounted_value(model, uniform, 0.95),
     ]
-    wanted = [answer[key] for key in ("uniform_average_reward", "probe_average_reward", "uniform_discounted_value")]
+    probed = answer.get("probe_with_least_informative_first_message", answer["probe_average_reward"])
+    wanted = [answer["uniform_average_reward"], probed, answer["uniform_discounted_value"]]
     np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-10)
-    assert ("tie" in (exact.obstacle(model) or "")) == answer["average_reward_is_flat"]
+    if "values" in answer:
+        assert (model.discount, model.values) == (answer["discount"], answer["values"])
+        assert ("tie" in (exact.obstacle(model) or "")) == answer["average_reward_is_flat"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pump.pomdp",
+        "pump.pomdpx",
+        "pump.prism",
+        "pump.drn",
+        "pump.alpha",
+        "pump.policy",
+        "pump.pg",
+        "two-agents.dpomdp",
+    ],
+)
+@pytest.mark.parametrize("other", ["sketch.templ", "model", "model.pomdp.gz"])
+def test_a_format_is_known_by_its_content(tmp_path, name, other):
+    def outcome(path):
+        try:
+            return jaxpomdp.load(path).hash
+        except ModelFileError as error:
+            assert error.kind == "unsupported"
+            return error.cause
+
+    if name.endswith((".prism", ".drn")):
+        pytest.importorskip("stormpy")
+    data = shared(f"formats/{name}").read_bytes()
+    (tmp_path / other).write_bytes(gzip.compress(data) if other.endswith(".gz") else data)
+    assert outcome(tmp_path / other) == outcome(shared(f"formats/{name}"))
+
+
+def test_words_of_other_formats_do_not_mislead(read):
+    assert read("# agents: 2\n# <pomdpx> endmodule\n" + CLEAN.replace("wet", "endmodule")).hash == read(CLEAN).hash
+
+
+def test_only_storms_formats_take_a_property(read, tmp_path):
+    read(CLEAN)
+    for source in "tiger", tmp_path / "cellar.pomdp":
+        with pytest.raises(ValueError, match="takes no property"):
+            jaxpomdp.load(source, property='Pmax=? [F "goal"]')
+        with pytest.raises(ValueError, match="takes no constants"):
+            jaxpomdp.load(source, constants="N=1")
+
+
+@pytest.mark.parametrize(
+    "name", ["Pump(0,1)", "_0_1_", "(0, 1)", "At[(1, 2),b]", "{'x': 1}", "2a", "x=1.5", "a/b", "→"]
+)
+def test_names_of_other_programs_are_read_and_saved(read, tmp_path, name):
+    model = read(CLEAN.replace("wet", name).replace("0.25 0.75", name).replace(" : ", ":"))
+    assert model.states == ("dry", name) and model.hash == read(CLEAN.replace("0.25 0.75", "wet")).hash
+    jaxpomdp.save(model, tmp_path / "copy.pomdp")
+    assert jaxpomdp.load(tmp_path / "copy.pomdp").states == model.states
+
+
+def test_numbers_from_one_are_names_and_never_indices(read):
+    text = CLEAN.replace("dry", "1").replace("wet", "2")
+    assert read(text).hash == read(CLEAN).hash
+    with pytest.raises(ModelFileError, match="named 1 to 2.*'0'"):
+        read(text.replace("* : 1 :", "* : 0 :"))
+
+
+@pytest.mark.parametrize(
+    ("names", "quoted"),
+    [
+        ("s:0 s:1", "s:0"),
+        ("dry wet:1", "wet:1"),
+        ("dry wet*", "wet*"),
+        ("0,1 1,1", "0,1 1,1"),
+        ("x,0 x,1", "x,0"),
+        ("x,a x,b", "x,b"),
+        ("dry Pump(0", "Pump(0"),
+        ("dry 7", "7"),
+        ("2 1", "2 1"),
+        ('dry "very wet"', '"very'),
+        ("dry wet // rooms", "//"),
+    ],
+)
+def test_an_ambiguous_name_is_quoted_as_typed_beside_the_rule(read, names, quoted):
+    with pytest.raises(ModelFileError, match="only inside brackets") as caught:
+        read(CLEAN.replace("dry wet", names))
+    assert repr(quoted) in caught.value.cause and caught.value.line == 3
 
 
 def test_a_file_means_what_it_says(read):
@@ -127,7 +216,8 @@ def test_a_declared_name_wins_over_a_keyword_in_another_case(read):
         (" -1.5\n", "", "wrong_count", 15, "needs 1 number"),
         ("T: pump uniform", "T: pump reset", "syntax", 10, "row of T"),
         ("T: pump uniform", "R: pump 1 2", "syntax", 10, "needs a state"),
-        ("T: pump uniform", "", "row_sum", None, "action 'pump', state 'dry' sum to 0"),
+        ("T: pump uniform", "", "row_sum", None, "action 'pump', state 'dry' sum to 0.*no unavailable actions"),
+        ("dry wet", "[dry, wet]", "bad_names", 3, "one name or a list"),
         ("values: cost", "values: cost\nvalues: cost", "duplicate", 3, "twice"),
         ("dry wet", "", "bad_names", 3, "nothing"),
         ("dry wet", "2000000000", "too_large", 3, "limit"),
@@ -205,6 +295,7 @@ def test_a_name_that_the_format_cannot_hold_leaves_the_old_file(tmp_path):
     assert jaxpomdp.load(path).hash == model.hash
 
 
+@pytest.mark.long
 def test_mutated_files_give_a_model_or_our_own_error(read):
     rng, outcomes = random.Random(0), set()
     words = CLEAN.replace("\n", " \n ").split(" ")
@@ -226,6 +317,10 @@ def test_mutated_files_give_a_model_or_our_own_error(read):
         "exclude",
         "#",
         "²",
+        "(",
+        "P(0, 1)",
+        "a:b",
+        "1 2",
         "\0",
     ]
     for _ in range(3000):

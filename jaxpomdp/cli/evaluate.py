@@ -7,9 +7,12 @@ import numpy as np
 
 from jaxpomdp import exact
 from jaxpomdp.cli import common
+from jaxpomdp.exact.chain import Chain, mixed
 from jaxpomdp.exact.evaluation import tables_for
 from jaxpomdp.exact.problem import pose
 from jaxpomdp.exact.summary import all_values
+from jaxpomdp.formats import policy_graph, recognition
+from jaxpomdp.formats.source import Source, is_index
 from jaxpomdp.models.model import Model
 from jaxpomdp.objectives import Objective
 from jaxpomdp.policy import Policy, read_policy_file
@@ -54,6 +57,34 @@ def _policies(path: str, model: Model) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"{path}: {error}") from None
 
 
+def _graph(argument: str, model: Model) -> tuple[policy_graph.Graph, int] | None:
+    """The policy graph and the row it starts at, if the argument is FILE or FILE:NODE and the file is one."""
+    path, _, node = argument.rpartition(":")
+    if os.path.exists(argument) or not is_index(node):
+        path, node = argument, ""
+    if not os.path.isfile(path) or _is_result(path):
+        return None
+    source = Source.read(path)
+    form = recognition.format_of(source)
+    if form in (recognition.ALPHA, recognition.SARSOP_POLICY):
+        recognition.refuse(source, form)
+    if form != recognition.POLICY_GRAPH:
+        return None
+    graph = policy_graph.read(source, model)
+    if node and int(node) not in graph.names:
+        raise ValueError(f"{path} has no node {node} to start at.")
+    return graph, graph.names.index(int(node)) if node else 0
+
+
+def _best_start(joint: Model, table: np.ndarray, start: np.ndarray, discount: float) -> int:
+    """The row of a graph from which the discounted value is highest. pomdp-solve's graphs are meant to start there."""
+    chain = Chain(joint, Objective("discounted", discount), everywhere=True)
+    weights = chain.weights(table[None])
+    worth = np.zeros(joint.num_states)
+    worth[chain.state[1:]] = chain.limit(weights, mixed(weights, chain.reward), "total").worth[1:, 0]
+    return int((worth.reshape(-1, len(start)) @ start).argmax())
+
+
 def evaluate(
     model: str,
     policy: str | None,
@@ -66,24 +97,38 @@ def evaluate(
     **flags: Any,
 ) -> None:
     written, choice = common.model_of(model, **flags), common.restart_choice(restart, no_restart)
-    table, failed = (exact.uniform_policy(written), np.array(False)) if policy is None else _policies(policy, written)
     # Beside another objective, a discount is only for the discounted value that is printed too.
     problem = pose(written, objective, discount if objective in (None, "discounted") else None, choice)
+    if discount is None and written.discount != 1:
+        discount = written.discount
+    table, failed = exact.uniform_policy(written), np.array(False)
+    nodes: dict[str, int] = {}
+    if policy is not None and (found := _graph(policy, written)):
+        (graph, first), start = found, written.start
+        written, table = policy_graph.followed(written, graph, first)
+        problem = pose(written, problem.objective, None, choice)
+        nodes = {"start_node": graph.names[first]}
+        if discount is not None:
+            nodes["best_start_node"] = graph.names[_best_start(written, table, start, discount)]
+    elif policy is not None:
+        table, failed = _policies(policy, written)
     values = all_values(problem, table)
     del values["share"]
     if "length" in values and not (restarted or restart or objective == "average"):
         values["restarted_average_reward"] = values["average_reward"]
         values["average_reward"] = exact.average_reward(written, table)
-    if discount is None and written.discount != 1:
-        discount = written.discount
     if discount is not None and "discounted_value" not in values:
         values["discounted_value"] = exact.discounted_value(problem.model, table, discount)
     values = {name: np.where(failed, np.nan, value) for name, value in values.items()}
     if as_json:
         fields = common.objective_fields(problem.objective, problem.first_message)
-        common.print_json({"model": written.name} | fields | {"discount": discount} | values)
+        common.print_json({"model": written.name} | fields | {"discount": discount} | nodes | values)
         return
     facts = [("model", written.name), ("policy", policy or "uniform")]
+    if nodes:
+        best = nodes.get("best_start_node", nodes["start_node"])
+        hint = f"  (the discounted value is highest from node {best}: --policy {graph.source.path}:{best})"
+        facts.append(("start node", f"{nodes['start_node']}{hint * (best != nodes['start_node'])}"))
     if table.ndim > 2:
         intervals = " (95%)" * (failed.size >= LEAST_SEEDS)
         facts.append(("learners", f"{failed.size:,}, of which {failed.sum():,} failed; medians{intervals} follow"))

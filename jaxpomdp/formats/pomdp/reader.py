@@ -1,17 +1,16 @@
-"""The grammar of a .POMDP file. docs/models.md describes it."""
+"""The grammar of a .POMDP file. docs/model-files.md describes it."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 
 from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.formats.errors import ModelFileError
-from jaxpomdp.formats.pomdp.rules import ALL, RuleLog
-from jaxpomdp.formats.pomdp.tokens import END, RESERVED, Tokens, as_index, is_index, is_name, shown
+from jaxpomdp.formats.pomdp.tokens import END, NAME_RULE, RESERVED, Tokens, is_name
+from jaxpomdp.formats.rules import ALL, EACH, RuleLog
+from jaxpomdp.formats.source import Source, as_index, is_index, shown
 from jaxpomdp.models.model import Model, checked_model
 from jaxpomdp.models.rows import Reward, check_sizes, numbered
-from jaxpomdp.storage.files import PathLike
 
 LISTS = ("states", "actions", "observations")
 PREAMBLE = ("discount", "values", *LISTS)
@@ -22,11 +21,14 @@ AXES = {
 }
 HEADINGS = (*PREAMBLE, "start", *AXES)
 TITLE_ADVICE = "If this line is a title or a remark, put # before it to make it a comment."
+NO_ROW_ADVICE = (
+    " If the action cannot be taken there, repeat the row and reward of one that can, or stay put at a high cost: this "
+    "format has no unavailable actions. PRISM and DRN files have them, and so has Model.from_arrays(offered=...)."
+)
 
 
-def read(path: PathLike) -> Model:
-    """Read a .POMDP or MDP file, gzipped if its name ends in .gz. A fault raises `ModelFileError`."""
-    return _Reader(Tokens(path)).model()
+def read(source: Source) -> Model:
+    return _Reader(Tokens(source)).model()
 
 
 class _Reader:
@@ -52,7 +54,7 @@ class _Reader:
         self.start_states = np.flatnonzero(self.start)
         self.logs = {table: RuleLog(*(self.sizes[axis] for axis in axes)) for table, axes in AXES.items()}
         if self.is_mdp:
-            self.identity("o", [ALL])
+            self.logs["o"].identity([ALL, EACH, EACH], self.sizes["states"])
         while (heading := self.heading()) != END:
             if heading not in AXES:
                 self.refuse_repeat(heading)
@@ -63,11 +65,9 @@ class _Reader:
         return self.build()
 
     def build(self) -> Model:
-        path = self.tokens.path
-        try:
+        source = self.tokens.source
+        with source.blamed(None, "too_large"):
             transitions, emissions = (self.logs[table].rules().matrix() for table in "to")
-        except ValueError as error:
-            raise ModelFileError(path, None, "too_large", str(error)) from None
         rewards = self.logs["r"].rules()
         states, actions, messages = (tuple(self.names[axis]) or numbered(self.sizes[axis]) for axis in LISTS)
         try:
@@ -79,12 +79,13 @@ class _Reader:
                 transitions=transitions,
                 emissions=emissions,
                 reward=Reward(rewards.at, rewards.depends_on),
-                name=Path(Path(path).name.removesuffix(".gz")).stem,
+                name=source.name,
                 discount=self.discount,
                 values=self.values,
             )
         except ValueError as error:
-            raise ModelFileError(path, None, "row_sum", str(error)) from None
+            has_no_row = str(error).startswith("the transitions") and " sum to 0. " in str(error)
+            raise source.error(None, "row_sum", str(error) + NO_ROW_ADVICE * has_no_row) from None
 
     def at_heading(self) -> bool:
         """Whether the next words open a statement, known or not."""
@@ -141,39 +142,56 @@ class _Reader:
             if word in RESERVED:
                 cause = f"{word!r} is a reserved word. If it opens a line, put a colon after it; if a name, change it."
                 raise self.tokens.error("syntax", cause, position)
-            words += [(part, position) for part in word.split(",")]
+            words += [(part, position) for part in ([word] if is_name(word) else word.split(","))]
         return words
 
     def declare(self, axis: str) -> None:
         tokens = self.tokens
         begin = tokens.position - self.at_heading()  # An empty list is reported at its colon.
         listed = self.word_list()
-        words = [word for word, _ in listed]
+        words = tuple(word for word, _ in listed)
+        after = tokens.position
+        if tokens.peek().lower() not in (END, *HEADINGS) and tokens.line(after) == tokens.line(after - 1):
+            raise self.no_name(after)  # A colon within a name made it look like the next statement.
         if len(words) == 1 and is_index(words[0]) and as_index(words[0]) > 0:
             self.sizes[axis] = as_index(words[0])
-        elif len(words) > 1 and tuple(words) == numbered(len(words)):
+        elif len(words) > 1 and words == numbered(len(words)):
             self.sizes[axis] = len(words)
+        elif len(words) > 1 and words == numbered(len(words) + 1)[1:]:
+            self.sizes[axis], self.names[axis] = len(words), {word: index for index, word in enumerate(words)}
         elif words and is_name(words[0]):
-            for word, position in listed:
-                if not is_name(word):
-                    cause = f"{shown(word)} is no name. A name is a letter, then letters, digits, '-' or '_'."
-                    raise tokens.error("syntax", cause, position)
-                if word in self.names[axis]:
-                    raise tokens.error("duplicate", f"the name {shown(word)} stands twice among the {axis}.", begin)
-                self.names[axis][word] = len(self.names[axis])
-            self.sizes[axis] = len(words)
+            self.sizes[axis], self.names[axis] = len(words), self.checked_names(axis, listed)
         else:
             for word, position in listed:
                 if is_name(word) and tokens.line(position) > tokens.line(begin):
                     raise tokens.error("syntax", f"{shown(word)} does not fit here. {TITLE_ADVICE}", position)
-            found = shown(" ".join(words)) if words else "nothing"
-            raise tokens.error(
-                "bad_names", f"'{axis}:' takes one positive whole number or a list of names, but has {found}.", begin
-            )
-        try:
+            typed = " ".join(dict.fromkeys(tokens.typed(position) for _, position in listed[:8]))
+            found = f"{shown(typed)}. {NAME_RULE} In an entry, a number would be an index." if words else "nothing."
+            cause = f"'{axis}:' takes one positive whole number or a list of names, but has {found}"
+            raise tokens.error("bad_names", cause, begin)
+        with tokens.source.blamed(tokens.line(begin), "too_large"):
             check_sizes(*(self.sizes.get(name, 1) for name in LISTS))
-        except ValueError as error:
-            raise tokens.error("too_large", str(error), begin) from None
+
+    def checked_names(self, axis: str, listed: list[tuple[str, int]]) -> dict[str, int]:
+        tokens, (first, begin) = self.tokens, listed[0]
+        if len(listed) == 1 and first[0] in "([{":
+            cause = (
+                f"{shown(first)} could be one name or a list. A list has no brackets; for one of the {axis}, write 1."
+            )
+            raise tokens.error("bad_names", cause, begin)
+        names: dict[str, int] = {}
+        for word, position in listed:
+            if not is_name(word):
+                raise self.no_name(position)
+            if word in names:
+                typed = tokens.typed(position).strip(",;")
+                why = "" if typed == word else f" It is a part of {shown(typed)}. {NAME_RULE}"
+                raise tokens.error("duplicate", f"the name {shown(word)} stands twice among the {axis}.{why}", begin)
+            names[word] = len(names)
+        return names
+
+    def no_name(self, position: int) -> ModelFileError:
+        return self.tokens.error("syntax", f"{shown(self.tokens.typed(position))} is no name. {NAME_RULE}", position)
 
     def index(self, axis: str, word: str, position: int) -> int:
         if word == "*":
@@ -182,6 +200,9 @@ class _Reader:
             return self.names[axis][word]
         size = self.sizes[axis]
         if is_index(word):
+            if "1" in self.names[axis]:
+                cause = f"the {axis} are named 1 to {size}, so a number is a name here, and {shown(word)} is none."
+                raise self.tokens.error("bad_index", cause, position)
             if as_index(word) < size:
                 return as_index(word)
             cause = f"the index {shown(word)} is past the end: the {size} {axis} count from 0 to {size - 1}."
@@ -217,7 +238,7 @@ class _Reader:
         elif self.keyword() == "uniform":
             tokens.take()
             return self.equal_weights([ALL], include=True)
-        elif not is_name(first := tokens.peek()):
+        elif not is_name(first := tokens.peek()) or not (first[0].isalpha() or first in self.names["states"]):
             after = tokens.peek(1)
             if not (is_index(first) and (after == END or is_name(after)) and (size > 1 or as_index(first) == 0)):
                 return np.array(self.numbers(size, "'start:'", "probability"))
@@ -243,7 +264,7 @@ class _Reader:
         if len(rest) > 2:
             raise tokens.error("syntax", "an R entry needs a state after its action, as in 'R: a : s : * : * 1'.")
         try:
-            self.entry_values(table, place, [self.sizes[axis] for axis in rest])
+            self.entry_values(table, place + [EACH] * len(rest), [self.sizes[axis] for axis in rest])
         except ModelFileError:
             raise
         except ValueError as error:
@@ -254,19 +275,13 @@ class _Reader:
         if word not in ("uniform", "identity", "reset"):
             unit = None if table == "r" else "probability"
             values = self.numbers(math.prod(shape), f"this {table.upper()} entry", unit)
-            sign = -1 if table == "r" and self.values == "cost" else 1
-            if shape:
-                block = sign * np.array(values)
-                log.block(place, np.flatnonzero(block), block[block != 0], len(shape))
-            else:
-                log.fill(place, sign * values[0])
-            return
+            return log.numbers(place, [-cost for cost in values] if table == "r" and self.values == "cost" else values)
         if word == "uniform" and table != "r" and shape:
             log.fill(place, 1 / shape[-1])
         elif word == "identity" and table != "r" and len(shape) == 2 and shape[0] == shape[1]:
-            self.identity(table, place)
+            log.identity(place, shape[0])
         elif word == "reset" and table == "t" and len(shape) == 1:
-            log.block(place, self.start_states, self.start[self.start_states], 1)
+            log.block(place, self.start_states, self.start[self.start_states])
         else:
             allowed = {
                 "uniform": "a row or a matrix of T or O",
@@ -275,7 +290,3 @@ class _Reader:
             }
             raise self.tokens.error("syntax", f"{word!r} can only stand for {allowed[word]}.")
         self.tokens.take()
-
-    def identity(self, table: str, place: list[int]) -> None:
-        size = self.sizes["states"]
-        self.logs[table].block(place, np.arange(size) * (size + 1), np.ones(size), 2)

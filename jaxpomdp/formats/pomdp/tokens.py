@@ -1,77 +1,71 @@
 """A .POMDP file as a stream of words that know their lines."""
 
 import bisect
-import gzip
+import functools
 import math
-import os
 import re
 import sys
 import unicodedata
-import zlib
 
 from jaxpomdp.formats.errors import ModelFileError
-from jaxpomdp.storage.files import PathLike
+from jaxpomdp.formats.source import NUMBER, Source, shown
 
-MAX_CHARACTERS = 2**28
 RESERVED = frozenset(
     ("discount", "values", "states", "actions", "observations", "start", "include", "exclude")
     + ("T", "O", "R", "uniform", "identity", "reset", "reward", "cost")
 )
-NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 END = ""
+NAME_RULE = (
+    "A name is no number and holds no '#'. It may hold ':', '*', ',' and ';' only inside brackets that close, "
+    "and a space only after a ',' or ':' there, as in Pump(0, 1)."
+)
+
+
+def _bracketed(depth: int) -> str:
+    inner = f"|{_bracketed(depth - 1)}" if depth else ""
+    return rf"[(\[{{](?:[^\s#()\[\]{{}}]|(?<=[,:]) {inner})*+[)\]}}]"
+
+
+BRACKETED = _bracketed(4)
+NAME = re.compile(rf"(?:{BRACKETED}|[^\s#:*,;()\[\]{{}}])++")
+# Commas separate words, except that `0,5` stays whole: only the reader knows if a decimal could stand there.
+WORD = re.compile(rf"[:*]|(?<![^\s:*;]){DECIMAL_COMMA.pattern}(?=,*+(?![^\s:*;]))|(?:{BRACKETED}|[^\s:*,;])++")
+TYPED = re.compile(rf"(?:{BRACKETED}|\S)++")
+NEEDS_CARE = re.compile(r"[,;(\[{]")
 
 
 def is_name(word: str) -> bool:
-    """A letter of any script, then letters, digits, `-` or `_`."""
-    return word[:1].isalpha() and word.replace("-", "_").isidentifier()
+    """Signs alone, such as `//` or `=`, and half a quotation are slips of the hand and not names."""
+    if word.isidentifier():
+        return True
+    has_substance = not word.isascii() or any(map(str.isalnum, word))
+    is_whole = NAME.fullmatch(word) and word.isprintable() and word.count('"') % 2 == 0
+    return bool(has_substance and is_whole and not NUMBER.fullmatch(word))
 
 
-def is_index(word: str) -> bool:
-    return word.isascii() and word.isdigit()
+def normal(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\N{MINUS SIGN}", "-")
 
 
-def as_index(word: str) -> int:
-    """The value of a run of digits. One too long for `int` is cut to a value that is past every limit all the same."""
-    return int(word.lstrip("0")[:30] or "0")
-
-
-def shown(word: str) -> str:
-    return "the end of the file" if word == END else repr(word if len(word) <= 40 else word[:40] + "...")
+def _words(code: str) -> list[str]:
+    return WORD.findall(code) if NEEDS_CARE.search(code) else code.replace(":", " : ").replace("*", " * ").split()
 
 
 class Tokens:
     """The words of a file, with a cursor."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = os.fspath(path)
+    def __init__(self, source: Source) -> None:
+        self.source = source
         self.position = 0
         self.words: list[str] = []
         self._line_ends: list[int] = []
-        text = unicodedata.normalize("NFC", self._text())
-        for old, new in (":", " : "), ("*", " * "), (";", " "), ("\N{MINUS SIGN}", "-"):
-            text = text.replace(old, new)
-        for line in text.removesuffix("\n").split("\n"):
+        for number, line in enumerate(normal(source.text).removesuffix("\n").split("\n"), 1):
             code = line.partition("#")[0]
-            if "\0" in code or "\N{REPLACEMENT CHARACTER}" in code:
-                cause = "this line is not UTF-8 text. Save the file as UTF-8; a compressed file must end in .gz."
-                raise ModelFileError(self.path, len(self._line_ends) + 1, "syntax", cause)
-            words = _split_at_commas(code) if "," in code else code.split()
-            self.words.extend(map(sys.intern, words))
+            source.check_text(code, number)
+            self.words.extend(map(sys.intern, _words(code)))
             self._line_ends.append(len(self.words))
         self.words += [END] * 4  # Room to look ahead.
-
-    def _text(self) -> str:
-        opener = gzip.open if self.path.lower().endswith(".gz") else open
-        try:
-            # Comments may hold any bytes, hence "replace".
-            with opener(self.path, "rt", encoding="utf-8-sig", errors="replace") as file:
-                text = file.read(MAX_CHARACTERS + 1)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ModelFileError(self.path, None, "syntax", f"this is not a whole gzip file ({error}).") from None
-        if len(text) > MAX_CHARACTERS:
-            raise ModelFileError(self.path, None, "too_large", f"the limit for a file is {MAX_CHARACTERS >> 20} MiB.")
-        return text
 
     def peek(self, ahead: int = 0) -> str:
         return self.words[self.position + ahead]
@@ -89,8 +83,22 @@ class Tokens:
     def line(self, position: int) -> int:
         return min(bisect.bisect_right(self._line_ends, position) + 1, len(self._line_ends))
 
+    @functools.cached_property
+    def _lines(self) -> list[str]:
+        return self.source.text.split("\n")
+
+    def typed(self, position: int) -> str:
+        """All that stands between the spaces around a word."""
+        line = self.line(position) - 1
+        reached = self._line_ends[line - 1] if line else 0
+        for piece in TYPED.finditer(self._lines[line].partition("#")[0]):
+            reached += len(_words(normal(piece[0])))
+            if reached > position:
+                return piece[0]
+        return END
+
     def error(self, kind: str, cause: str, position: int | None = None) -> ModelFileError:
-        return ModelFileError(self.path, self.line(self.position if position is None else position), kind, cause)
+        return self.source.error(self.line(self.position if position is None else position), kind, cause)
 
     def numbers(self, *, unit: str | None) -> list[float]:
         """Take a run of numbers. With `unit`, which names them in errors, each must be from 0 to 1."""
@@ -115,12 +123,3 @@ class Tokens:
                 "Write decimals with a point, and put a space between two numbers.",
             )
         return values
-
-
-def _split_at_commas(code: str) -> list[str]:
-    """Commas separate words, except that `0,5` stays whole: only the reader knows if a decimal could stand there."""
-    words = []
-    for chunk in code.split():
-        chunk = chunk.strip(",")
-        words += [chunk] if DECIMAL_COMMA.fullmatch(chunk) else chunk.replace(",", " ").split()
-    return words

@@ -1,4 +1,4 @@
-"""The T, O or R entries of a file, kept as rules so that cost follows the file and not the dense table."""
+"""The entries of a table in a file, kept as rules so that cost follows the file and not the dense table."""
 
 import math
 from array import array
@@ -12,6 +12,8 @@ from scipy import sparse
 from jaxpomdp.models.rows import Indices, check_sizes
 
 ALL = -1  # The wildcard, in place of an index.
+EACH = -2  # In place of an index too: an axis that the numbers of a block run through.
+PIECE = 2**18  # Cells looked up at once. Each takes an index for every axis, and a table can have dozens.
 
 
 class _Group(NamedTuple):
@@ -51,7 +53,9 @@ class Rules(NamedTuple):
 
     def matrix(self) -> sparse.csr_array:
         """The table with all axes but the last merged into rows. Only cells that a non-zero rule touches are built."""
+        shape = (math.prod(self.shape[:-1]), self.shape[-1])
         candidates, total = [np.zeros(0, np.int64)], 0
+        check_sizes(1, 1, 1, entries=shape[0])  # Every row needs an entry.
         for group in self.groups:
             keys = group.keys[group.values != 0]
             axes = zip(self.shape, _strides(self.shape), group.fixed, strict=True)
@@ -63,8 +67,8 @@ class Rules(NamedTuple):
             candidates.append(keys)
         keys = np.sort(np.concatenate(candidates))
         keys = keys[np.diff(keys, prepend=-1) > 0]
-        values = self.at(*np.unravel_index(keys, self.shape))
-        shape = (math.prod(self.shape[:-1]), self.shape[-1])
+        pieces = np.array_split(keys, len(keys) // PIECE + 1)
+        values = np.concatenate([self.at(*np.unravel_index(piece, self.shape)) for piece in pieces])
         return sparse.csr_array((values, np.divmod(keys, shape[1])), shape=shape)
 
 
@@ -80,29 +84,42 @@ class RuleLog:
         )
 
     def _key(self, place: list[int]) -> int:
-        return sum(index * stride for index, stride in zip(place, self._strides, strict=False) if index != ALL)
+        return sum(index * stride for index, stride in zip(place, self._strides, strict=False) if index >= 0)
 
     def fill(self, place: list[int], value: float) -> None:
         """Set every cell under `place`, which gives the leading indices."""
         free = len(self.shape) - len(place)
-        keys, order, values = self._columns[(*(index != ALL for index in place), *(False,) * free)]
+        keys, order, values = self._columns[(*(index >= 0 for index in place), *(False,) * free)]
         keys.append(self._key(place))
         order.append(self._count)
         values.append(value)
         self._count += 1
 
-    def block(self, place: list[int], cells: Indices, entries: np.ndarray, axes: int) -> None:
-        """Clear what is under `place`, then set `cells`, which are flat indices into the next `axes` axes."""
+    def block(self, place: list[int], cells: Indices, entries: np.ndarray) -> None:
+        """Clear what is under `place`, then set `cells`, which are flat indices into its axes marked EACH."""
         self.fill(place, 0.0)
         if not len(cells):
             return
         check_sizes(1, 1, 1, entries=self._count + len(cells))
-        free = len(self.shape) - len(place) - axes
-        keys, order, values = self._columns[(*(index != ALL for index in place), *(True,) * axes, *(False,) * free)]
-        keys.frombytes((self._key(place) + cells.astype(np.int64) * self._strides[len(place) + axes - 1]).tobytes())
+        free = len(self.shape) - len(place)
+        keys, order, values = self._columns[(*(index != ALL for index in place), *(False,) * free)]
+        axes = [axis for axis, index in enumerate(place) if index == EACH]
+        indices = np.unravel_index(cells, [self.shape[axis] for axis in axes])
+        offsets = sum(index * self._strides[axis] for index, axis in zip(indices, axes, strict=True))
+        keys.frombytes(np.asarray(self._key(place) + offsets, np.int64).tobytes())
         order.frombytes(np.full(len(cells), self._count, np.int64).tobytes())
         values.frombytes(entries.astype(np.float64).tobytes())
         self._count += len(cells)
+
+    def numbers(self, place: list[int], values: list[float]) -> None:
+        """Set what is under `place` to `values`, which run through its axes marked EACH, the last fastest."""
+        if EACH not in place:
+            return self.fill(place, values[0])
+        block = np.array(values)
+        self.block(place, np.flatnonzero(block), block[block != 0])
+
+    def identity(self, place: list[int], size: int) -> None:
+        self.block(place, np.arange(size) * (size + 1), np.ones(size))
 
     def rules(self) -> Rules:
         groups = []

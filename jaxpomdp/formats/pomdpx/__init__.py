@@ -1,0 +1,1 @@
+"""POMDPX, the XML format of SARSOP, DESPOT and POMDPs.jl."""

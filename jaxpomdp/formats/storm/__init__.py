@@ -1,0 +1,1 @@
+"""PRISM and DRN files, which Storm builds for us."""
