@@ -111,13 +111,8 @@ def test_mutated_graphs_give_a_value_or_our_own_error():
 def assert_strict(text):
     """Only what the scanner of pomdp-solve knows, with the five lines that its grammar needs."""
     code = re.sub("#.*", "", text)
-    assert text.isascii() and re.findall(r"(?m)^(\w+):", code)[:5] == [
-        "discount",
-        "values",
-        "states",
-        "actions",
-        "observations",
-    ]
+    assert text.isascii()
+    assert re.findall(r"(?m)^(\w+):", code)[:5] == ["discount", "values", "states", "actions", "observations"]
     assert all(re.fullmatch(r"[A-Za-z][\w-]*:?|[*:]|-?\d+(\.\d*)?(e[+-]\d+)?", word) for word in code.split())
 
 

@@ -158,6 +158,11 @@ def test_messages_are_named_by_what_they_show_and_offer_their_own_actions(read):
     assert value(model, np.eye(4)[[0, 2, 2, 3]]) == np.inf  # Waiting is free, but never arrives.
 
 
+def test_a_model_may_use_the_operators_of_properties_as_names(read):
+    renamed = LADDER.replace("lit", "X").replace('"up" = rung=top', '"up" = F') + "formula F = rung=top;"
+    assert read(renamed, EFFORT, "top=4").hash == read(LADDER, EFFORT, "top=4").hash
+
+
 def test_an_mdp_shows_its_state(read):
     model = read(re.sub("observable.*", "", LADDER).replace("pomdp", "mdp"), EFFORT, "top=2")
     assert model.messages == model.states and model.num_states == 4
@@ -184,6 +189,7 @@ def test_typed_forms_read_like_the_clean_file(read, old, new):
         ("rung+1", "rung+4", EFFORT, "top=3", "out_of_range", None, "'climb'.*range"),
         ("true : 1", "true : 1/rung", EFFORT, "top=3", "out_of_range", None, "not finite"),
         ("[wait] lit & rung<top", "[wait] lit & rung=0", EFFORT, "top=2", "offers", None, "look alike"),
+        ("(lit'=true)", "(lit'=3)", EFFORT, "top=2", "syntax", 10, "(?i)illegal"),
         ("pomdp", "dtmc", EFFORT, "top=2", "unsupported", None, "DTMC"),
         ("", "", EFFORT, None, "constants", None, "--constants top="),
         ("", "", EFFORT, "top=2,rung=1", "constants", None, "'rung' is not an open constant"),

@@ -12,8 +12,8 @@ from jaxpomdp.checks.extras import optional
 from jaxpomdp.formats.errors import ModelFileError
 from jaxpomdp.formats.source import Source, shown
 
-PARSING_ERROR = re.compile(r"Parsing error at (\d+):(\d+):\s*(.*?)(?:, here:\s*(.*))?$", re.MULTILINE)
-DRN_LINE = re.compile(r"(?i)\s*\bin line (\d+)")
+PARSING_ERROR = re.compile(r"Parsing error at (\d+):(\d+):\s*(.*?)(?:, here:\n[ \t]*(.*))?$", re.MULTILINE)
+LINE = re.compile(r"(?i)(?:Error )?\bin (?:\S+, )?line (-?\d+):?")
 
 
 def storm() -> ModuleType:
@@ -58,8 +58,8 @@ def reported(source: Source, kind: str, subject: str = "", remedy: str = "", fir
         text, line = re.sub(r"^\w+Exception: ", "", str(error)), None
         if found := PARSING_ERROR.search(text):
             line, text = int(found[1]), f"{found[3]} at column {found[2]}" + f" of {shown(found[4])}" * bool(found[4])
-        elif found := DRN_LINE.search(text):
-            line, text = first_line + int(found[1]), DRN_LINE.sub("", text)
+        elif found := LINE.search(text):
+            line, text = first_line + int(found[1]) if 0 < int(found[1]) < 2**31 else None, LINE.sub("", text)
         cause = f"Storm cannot read {subject or 'this'}: {' '.join(text.split())[:300].rstrip('.')}. {remedy}"
         raise source.error(None if subject else line, kind, cause.rstrip()) from None
 

@@ -5,11 +5,12 @@ valuations of observations repeat the first `observable "name" = ...` for all ot
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxpomdp.formats.source import Source
 from jaxpomdp.formats.storm.library import expression
+from jaxpomdp.models.rows import numbered
 
 DECLARATION = re.compile(r'\bobservables\b([\w\s,]*?)\bendobservables\b|\bobservable\s*"([^"]*)"\s*=([^;]*);')
 Values = Mapping[str, Sequence[int]]
@@ -34,19 +35,20 @@ def spelt_out(property: str, observables: Mapping[str, str], program: Any) -> st
 
 
 def state_values(built: Any, program: Any) -> Values:
+    """In the order of their names: stormpy gives a set, and a saved policy needs the same names in every run."""
     valuations = built.state_valuations
-    own = {variable.name for variable in program.variables}
-    return {
-        variable.name: valuations.get_values_states(variable)
-        for variable in valuations.get_all_variables()
-        if variable.name in own
-    }
+    variables = {variable.name: variable for variable in valuations.get_all_variables()}
+    declared = variables.keys() & {variable.name for variable in program.variables}
+    return {name: valuations.get_values_states(variables[name]) for name in sorted(declared)}
 
 
-def observed_values(observables: Mapping[str, str], program: Any, values: Values, states: Iterable[int]) -> Values:
+def message_names(observables: Mapping[str, str], program: Any, values: Values, states: list[int]) -> tuple[str, ...]:
+    """`states` has one for each message. Where names cannot be had, numbers serve."""
     manager = program.expression_manager
 
     def evaluated(text: str) -> list[int]:
+        if text in values:
+            return [values[text][state] for state in states]
         formula, results = expression(text, program), {}
         variables = list(formula.get_variables())
         keys = [tuple(values[variable.name][state] for variable in variables) for state in states]
@@ -56,7 +58,11 @@ def observed_values(observables: Mapping[str, str], program: Any, values: Values
             results[key] = closed.evaluate_as_bool() if formula.has_boolean_type() else closed.evaluate_as_int()
         return [results[key] for key in keys]
 
-    return {name: evaluated(text) for name, text in observables.items()}
+    try:
+        found = names({name: evaluated(text) for name, text in observables.items()})
+    except RuntimeError:  # A model may use a name, such as F, that is an operator to the parser of properties.
+        found = ()
+    return found if len(set(found)) == len(states) else numbered(len(states))
 
 
 def names(values: Values) -> tuple[str, ...]:

@@ -31,9 +31,7 @@ def read_prism(source: Source, property: str | None, constants: str | None) -> M
         shows = np.arange(built.nr_states)
         if built.is_partially_observable:
             first, shows = _by_first_appearance(np.array(built.observations))  # Storm's numbers come from a hash.
-            with reported(source, "syntax"):
-                messages = observables.names(observables.observed_values(observed, program, values, first.tolist()))
-            messages = messages if len(set(messages)) == len(first) else numbered(len(first))
+            messages = observables.message_names(observed, program, values, first.tolist())
         return as_model(source, _choices(source, built, question, states, messages, shows), question)
 
 
@@ -66,7 +64,11 @@ def _program(source: Source, constants: str | None) -> Any:
     remedy = "A sketch with holes is a family of models: make each hole a constant." if has_holes else ""
     with clean_copy(source) as path, reported(source, "syntax", remedy=remedy):
         program = storm().parse_prism_program(path, prism_compatibility=True)
-    _check_type(source, program.model_type.name)
+    try:
+        kind = program.model_type.name
+    except ValueError:  # stormpy has no name for these.
+        kind = "a game or a timed automaton"
+    _check_type(source, kind)
     names = [constant.name for constant in program.get_undefined_constants()]
     usage = f"Give --constants {','.join(f'{name}=...' for name in names)}" if names else "The file leaves none open."
     for name in re.findall(r"(\w+)\s*=", constants or ""):
