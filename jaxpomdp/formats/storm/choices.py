@@ -53,7 +53,7 @@ def as_model(source: Source, choices: Choices, question: Question) -> Model:
     staying = (np.arange(actions)[:, None] * size + idle).ravel()
     shape = (actions * size, size)
     transitions = canonical(
-        sparse.coo_array((moves.data * kept[moves.row], (row[moves.row], moves.col)), shape)
+        sparse.coo_array((np.where(kept[moves.row], moves.data, 0), (row[moves.row], moves.col)), shape)
         + sparse.coo_array((np.ones(len(staying)), (staying, np.tile(state_of[idle], actions))), shape)
     )
     if terminal is not None:
