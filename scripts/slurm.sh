@@ -1,12 +1,14 @@
 #!/bin/bash
 # A sweep over four machines. Submit it from a folder that they all share: sbatch scripts/slurm.sh sweep.toml runs/a
 # If the job is killed, submit it again, on any number of machines: it goes on from its checkpoints.
+# Each machine runs one process, which uses all its cores and GPUs. --exclusive grants those, and --mem=0 its memory.
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --time=24:00:00
 #SBATCH --signal=TERM@120
 #SBATCH --requeue
 
-# On GPU machines start one task for each GPU: under SLURM, JAX gives each task the one with its local number.
-srun --cpus-per-task="$SLURM_CPUS_ON_NODE" jaxpomdp train --config "$1" --out "$2" --distributed
+# Whatever the site's defaults, no task is bound to one core, or killed while it saves because another has exited.
+srun --cpu-bind=none --kill-on-bad-exit=0 --wait=0 jaxpomdp train --config "$1" --out "$2" --distributed

@@ -16,3 +16,8 @@ def _stop(number: int, _: FrameType | None) -> None:
 def handle_signals() -> None:
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, _stop)
+
+
+def ignore_signals() -> None:
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, signal.SIG_IGN)
