@@ -5,7 +5,6 @@ import functools
 from typing import Any
 
 import click
-import jax
 
 from jaxpomdp.cli import common
 from jaxpomdp.cli.config import DEFAULTS, build_learners, read_config
@@ -34,27 +33,25 @@ def train(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    if no_restart:
-        flags["restart"] = common.restart_choice(flags["restart"], no_restart)
-    given = {name: value for name, value in flags.items() if value is not None and value != ()}
-    plan = DEFAULTS | (read_config(config) if config else {}) | given
-    if not plan["models"]:
-        raise ValueError("Name a model, as in: jaxpomdp train 4x3")
-    chosen = build_learners(plan.pop("learners"), learners, settings)
-    described = {name: plan.pop(name, None) for name in common.MODEL_FLAGS}
-    sources, start = plan.pop("models"), plan.pop("start", None)
-    if (save_policy or start) and len(sources) > 1:
-        raise ValueError("--save-policy and --start need a single model.")
-    outputs.check_outputs([(save_policy, outputs.POLICY)], [*sources, config, start], out)
-    models = [common.model_of(source, **described) for source in sources]
-    if start:
-        stored = read_policy_file(start)
-        plan["start"] = load_policy(start) if "messages" in stored or "actions" in stored else stored["policy"]
     together = distributed or (coordinator, processes, process_id) != (None, None, None)
     with joined(coordinator, processes, process_id) if together else contextlib.nullcontext():
+        if no_restart:
+            flags["restart"] = common.restart_choice(flags["restart"], no_restart)
+        given = {name: value for name, value in flags.items() if value is not None and value != ()}
+        plan = DEFAULTS | (read_config(config) if config else {}) | given
+        if not plan["models"]:
+            raise ValueError("Name a model, as in: jaxpomdp train 4x3")
+        chosen = build_learners(plan.pop("learners"), learners, settings)
+        described = {name: plan.pop(name, None) for name in common.MODEL_FLAGS}
+        sources, start = plan.pop("models"), plan.pop("start", None)
+        if (save_policy or start) and len(sources) > 1:
+            raise ValueError("--save-policy and --start need a single model.")
+        outputs.check_outputs([(save_policy, outputs.POLICY)], [*sources, config, start], out)
+        models = [common.model_of(source, **described) for source in sources]
+        if start:
+            stored = read_policy_file(start)
+            plan["start"] = load_policy(start) if "messages" in stored or "actions" in stored else stored["policy"]
         results = study(models, chosen, **plan, out=out, progress=True)
-    if jax.process_index() > 0:
-        return
 
     if save_policy:
         points = [best_point(result)[1] for result in results.values()]

@@ -53,7 +53,8 @@ def sweep(
         layout: "tiles" (the CPU's), "wide" or "fused" (a GPU's). By default the one that suits the device.
         progress: show a progress bar on stderr.
     """
-    [result] = _results([model], [learner], checked_options(seeds=seeds, steps=steps, **options))
+    with Processes().together():
+        [result] = _results([model], [learner], checked_options(seeds=seeds, steps=steps, **options))
     return result
 
 
@@ -67,7 +68,8 @@ def study(
     """`sweep` every learner on every model, with the same seeds and options. A mapping gives them names of your own."""
     if isinstance(models, str) or isinstance(learners, str) or not models or not learners:
         raise ValueError("A study needs a list of at least one model, and a list of at least one learner.")
-    return Study(_results(models, learners, checked_options(seeds=seeds, steps=steps, **options)))
+    with Processes().together():
+        return Study(_results(models, learners, checked_options(seeds=seeds, steps=steps, **options)))
 
 
 def _by_name(what: str, given: Any, make: Any, name: Any) -> dict[str, Any]:

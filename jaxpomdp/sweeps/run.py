@@ -39,6 +39,7 @@ def check(plan: Plan, out: Path | None) -> None:
 
 def run(plan: Plan, scorer: Scorer, out: Path | None, identity: dict[str, Any] | None = None) -> Result:
     processes, identity = Processes(), identity or identity_of(plan, stored=out is not None)
+    sharing.check_same(processes, steps=plan.recorded_steps, test_steps=plan.test_blocks, record=plan.record.names)
     size = sharing.agreed_size(memory.cohort_size(plan, processes.size), processes)
     with contextlib.ExitStack() as stack:
         stack.callback(plan.task.environment.close)
