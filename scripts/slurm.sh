@@ -1,7 +1,7 @@
 #!/bin/bash
 # A sweep over four machines. Submit it from a folder that they all share: sbatch scripts/slurm.sh sweep.toml runs/a
 # If the job is killed, submit it again, on any number of machines: it goes on from its checkpoints.
-# Each machine runs one process, which uses all its cores and GPUs. --exclusive grants those, and --mem=0 its memory.
+# Each machine runs one process, which uses all its cores and all its GPUs. Ask for those: sbatch --gpus-per-node=4 ...
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive

@@ -221,11 +221,12 @@ def test_sigterm_writes_a_checkpoint_that_was_not_due_and_holds_the_folder_until
 
 
 SCRIPT = f"""{MARKING}
-import sys, jax, jaxpomdp
+import signal, sys, jax, jaxpomdp
 from jaxpomdp.sweeps import sharing
 
 address, rank, folder = sys.argv[1], int(sys.argv[2]), pathlib.Path(os.environ["MARKS"])
 jax.config.update("jax_check_proxy_envs", False)
+signal.signal(signal.SIGTERM, lambda *_: print("SIGTERM is heard"))
 jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
 
 def attempt(model="4x3", seeds={SEEDS}, steps={STEPS}, **options):
@@ -235,6 +236,7 @@ def attempt(model="4x3", seeds={SEEDS}, steps={STEPS}, **options):
         print(type(error).__name__, error)
 
 attempt(seeds=[1, 0][rank])
+signal.raise_signal(signal.SIGTERM)
 attempt(seeds=[1, 2][rank])
 attempt(steps=[30_000, 40_000][rank])
 attempt(out=folder / "file")
@@ -259,6 +261,7 @@ def test_a_script_that_starts_jax_distributed_gets_refusals_and_results_in_every
         first.kill()
         (_, firsts), (code, seconds) = ending(first), ending(second)
     both = [
+        "SIGTERM is heard",
         r"ValueError .* another run than process 1 \(seeds is 1 there, 2 here\)",
         r"ValueError .* another run than process 1 \(steps differs\)",
         "ValueError .* is a file",
