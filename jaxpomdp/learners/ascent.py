@@ -18,12 +18,14 @@ from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, ratio_or
 UNIT = 1e5
 AVERAGING = 2.5  # Averages cover about the last 1 / AVERAGING of an ascent,
 LONGEST_AVERAGE = 1e4  # but no more blocks than this, past which float32 would drop their increments.
-CAUTION = 12.0  # In a row's scale, the variance of its advantages' noise counts this many times.
-POOLING = 0.7  # The share of a row's scale that comes from all rows.
+# No R is taken off an episode's returns, so they rise with the policy, and an action that has lately been taken more
+# seems better for that alone. They are forgotten this many times as fast.
+STALING = 5
+CAUTION = 16.0  # In a row's scale, the variance of its advantages' noise counts this many times.
+POOLING = 0.5  # The share of a row's scale that comes from all rows.
 LONGEST_DIRECTION = 40.0  # In units of that scale.
-ROWS_POWER, RARITY_POWER, MANY_ROWS = 0.7, 0.2, 32  # A row that gets fewer of the steps takes longer ones.
-# With many messages each row sees few steps at first, and long early steps fix it on noise. So for each message
-# past the first FEW_MESSAGES, the step's schedule starts DELAY steps further on.
+# A row that gets fewer of the steps takes longer ones, in proportion to the messages while they are few. With more,
+# long early steps would fix a row on noise, so for each further one the step's schedule starts DELAY steps on.
 FEW_MESSAGES, DELAY = 16, 5000
 LEAST_FLOOR = 3e-4  # The reported policy keeps this share of all actions, so that it cannot stick for ever.
 
@@ -85,7 +87,7 @@ def start(policy: PerPair, centre: PerLearner) -> Ascent:
 def improve(ascent: Ascent, new: BlockSums, terms: Terms) -> Ascent:
     """Take in a block's sums, and take one projected step."""
     time = ascent.time(terms.block)
-    forgetting = jnp.minimum(terms.block / (terms.window * jnp.sqrt(time)), 1)
+    forgetting = jnp.minimum(terms.block * (STALING if terms.episodic else 1) / (terms.window * jnp.sqrt(time)), 1)
     ascent = ascent._replace(age=ascent.age + 1, passes=jnp.where(terms.hopeless, 0, ascent.passes))
     ascent, advantage = _estimate(ascent, new, forgetting, terms)
     ascent, scale = _rescale(ascent, advantage, forgetting, terms)
@@ -138,7 +140,7 @@ def _step(ascent: Ascent, advantage: PerPair, scale: PerPair, time: PerLearner, 
     policy, messages = ascent.policy, len(ascent.policy)
     direction = jnp.where(advantage == 0, 0, jnp.clip(advantage / scale, -LONGEST_DIRECTION, LONGEST_DIRECTION))
     direction = jnp.where(terms.hopeless & (advantage <= 0), -LONGEST_DIRECTION, direction)
-    rarity = (min(messages, MANY_ROWS) / 4) ** ROWS_POWER * (messages * ascent.share[:, None] + 0.1) ** -RARITY_POWER
+    rarity = min(messages, FEW_MESSAGES) / 4 * (messages * ascent.share[:, None] + 0.1) ** (-1 / 3)
     delayed = time + max(messages - FEW_MESSAGES, 0) * DELAY / UNIT
     length = jnp.minimum(terms.step_size * (terms.block / 250) * rarity / jnp.sqrt(delayed), 0.5)
 

@@ -52,13 +52,11 @@ class Default(BuiltIn):
     fusable = trusted = takes_copies = True
     revision = 2
 
-    step_size: Setting = setting(0.004)  # Falls as t^(-1/2).
+    step_size: Setting = setting(0.005)  # Falls as t^(-1/2).
     horizon: Setting = setting(0.0)  # 1 / (1 - γ), which grows as t^(1/4). With 0 it is chosen from the data.
-    window: Setting = setting(15_000.0, low=1)  # Steps that the estimator remembers. Grows as t^(1/2).
+    window: Setting = setting(20_000.0, low=1)  # Steps that the estimator remembers. Grows as t^(1/2).
     floor: Setting = setting(0.015, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
-    trials: Setting = setting(
-        0.3, high=0.9
-    )  # The share of steps for challengers, while they win. With 0 there are none.
+    trials: Setting = setting(0.25, high=0.9)  # The share of steps for challengers, while they win.
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         """Long enough that the work on the whole table, once a block, costs little beside the steps."""
@@ -80,7 +78,7 @@ class Default(BuiltIn):
             penalties=penalties.none_known(first.ascent.policy),
             blocks=first.ascent.age,
             on_trial=zero > 0,
-            review=zero + max(trials.FIRST_TRIAL / (size * self.outline.copies), 32),
+            review=zero + max(UNIT / (size * self.outline.copies), 32),
             won=zero,
             digest=zero.astype(jnp.uint32),
             pending=(jnp.int32(0), Transition.blank(size, *learners)),

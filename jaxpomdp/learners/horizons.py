@@ -15,7 +15,7 @@ from jaxpomdp.numerics.indexing import PerLearner, PerPair, ratio_or_zero, sum_a
 
 LONGEST = 100.0  # The top of the ladder, until 10⁶ steps. It then grows as the paper's horizon does, as t^(1/4).
 DOUBT = 1.4  # An increment that is all noise has a mean whose square is about its variance. This gives that no trust.
-FIRST = 20.0  # With no evidence yet, a long horizon is the safer error: a short one can lead into a corner.
+FIRST = 30.0  # With no evidence yet, a long horizon is the safer error: a short one can lead into a corner.
 PerIncrement = Float[Array, "increments *learners"]
 
 

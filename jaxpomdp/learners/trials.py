@@ -15,14 +15,12 @@ from jaxpomdp.numerics import streams
 from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, one_hot, ratio_or_zero, sum_along
 from jaxpomdp.protocols import Flag
 
-FIRST_TRIAL = 30_000  # Steps before it.
 TRIAL = 700  # A trial's first length in steps, at time 1.
-LONGEST_TRIAL = 0.3  # As a share of all steps so far.
+LONGEST_TRIAL = 0.1  # As a share of all steps so far.
 WIN, HOPE = 2.0, 2.5  # Standard errors: the lead that wins, and the lag that ends a trial.
 FEW_BLOCKS = 6.0  # A lead measured over n blocks needs FEW_BLOCKS / n more, since its standard error is uncertain too.
 DISTINCT = 0.15  # A challenger nearer than this to the champion, in total variation, is climbing the same hill.
-INHERITED = 0.7  # A challenger keeps up to this share of the champion's rows,
-SOFTENING = 0.04  # and has this share of the uniform policy.
+SOFTENING = 0.04  # The share of the uniform policy in a challenger.
 GRAPHS = 0.7  # With memory: the share of challengers that are sparse graphs, and of those graphs' rows that keep it.
 SEARCHING = 0.9  # The share of steps for trials while the champion has never been paid anything.
 
@@ -89,7 +87,7 @@ def challenger(champion: Ascent, uniform: PerPair, memory: int, key: tuple[Bits,
     rows = jnp.arange(messages + 1, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners))  # Row 0 draws for the table.
     bits = streams.threefry(key, (rows, jnp.uint32(0)))
     corner, chance = _rows_at(simplex.draw(jnp.moveaxis(uniform, 1, 0), bits[0][1:]), actions), simplex.uniform(bits[1])
-    policy = jnp.where((chance[1:] < INHERITED * chance[0])[:, None], champion.average, corner)
+    policy = jnp.where((chance[1:] < chance[0])[:, None], champion.average, corner)
     if memory > 1:
         more = streams.threefry(key, (rows, jnp.uint32(1)))
         graph = _sparse_graph(champion, policy, memory, more)
