@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from jaxpomdp import schedules
-from jaxpomdp.numerics.backward import summed_backward
+from jaxpomdp.numerics.backward import of_next_step, summed_backward
 from jaxpomdp.numerics.indexing import (
     PerLearner,
     PerMessage,
@@ -153,20 +153,20 @@ def block_sums(
     gamma = jnp.broadcast_to(jnp.maximum(jnp.asarray(discount, trace.dtype), 1e-10), learners)  # It is inverted below.
     own = block.reward.astype(trace.dtype)
     passed, zero = own if passed is None else passed, jnp.zeros_like(gamma)
-    # The columns are γ^(steps left in the block), G, L and 1.
-    decay = jnp.stack([gamma, gamma, gamma, zero], axis=-1)
-    is_return, constant = np.array([[0, 1, 0, 0], [0, 0, not episodic, 1]], np.float32)
+    # The columns are γ^(steps left in the block), the rest of G after the step's own reward, L, that reward, and 1.
+    decay = jnp.stack([gamma, gamma, gamma, zero, zero], axis=-1)
+    is_tail, is_reward, constant = np.array([[0, 1, 0, 0, 0], [0, 0, 0, 1, 0], [0, 0, not episodic, 0, 1]], np.float32)
 
-    def back(later: Array, step: tuple) -> tuple[Array, Array]:
+    def back(later: Array, step: tuple) -> Array:
         reward, onward, done = (part[..., None] for part in step)
-        tail = (jnp.where(done, 0, decay * later) if episodic else decay * later) + constant
-        return tail + is_return * onward, tail + is_return * reward
+        tail = decay * (later + is_tail * onward)
+        return (jnp.where(done, 0, tail) if episodic else tail) + constant + is_reward * reward
 
-    steps = (own, passed, jnp.broadcast_to(block.done if episodic else False, own.shape))
-    last = jnp.stack([1 / gamma, zero, zero, zero], axis=-1)
+    steps = (own, of_next_step(passed), jnp.broadcast_to(block.done if episodic else False, own.shape))
+    last = jnp.stack([1 / gamma, zero, zero, zero, zero], axis=-1)
     first, columns = summed_backward(back, last, steps, block.message * actions + block.action, trace.shape)
-    (fresh, returns, weights, visits), carried = columns, gamma * trace
-    returns, weights = returns + carried * first[..., 1], weights + carried * first[..., 2]
+    (fresh, tails, weights, rewards, visits), carried = columns, gamma * trace
+    returns, weights = rewards + tails + carried * (passed[0] + first[..., 1]), weights + carried * first[..., 2]
     return fresh + carried * first[..., 0], Sums(returns, weights, visits, passed.sum(axis=0), jnp.float32(len(own)))
 
 

@@ -50,7 +50,7 @@ class Sampler(BlockLearner):
     fusable = trusted = True
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
-        return 250
+        return 1000
 
     def init(self, num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> jax.Array:
         return jnp.full((num_messages, num_actions, *learners), 1 / num_actions, jnp.float32)

@@ -72,7 +72,7 @@ def functions() -> tuple[dict[str, Race], int]:
 
     @functools.partial(jax.jit, static_argnums=0)
     def own(learners: int, steps: Any) -> jax.Array:
-        run = jaxpomdp.advance(environment, learner, jaxpomdp.init(environment, learner, 0, learners), steps // 250)
+        run = jaxpomdp.advance(environment, learner, jaxpomdp.init(environment, learner, 0, learners), steps // 1000)
         return jaxpomdp.policies(environment, learner, run)
 
     return {"sweep": swept(maze, learner), "init and advance": functools.partial(timed, own)}, 1024

@@ -43,7 +43,7 @@ def timed(function: Callable[[int, int], Any], learners: int, steps: int) -> tup
 
 def steps_for(race: Race, name: str, learners: int, seconds: float) -> int:
     """Steps that take about `seconds`, in whole blocks. A very short run is mostly overhead, so it is no guide."""
-    steps = unit = 5 if name in ("online", "plain", "numba online") else 250
+    steps = unit = 5 if name in ("online", "plain", "numba online") else 1000
     race(learners, unit)  # This compiles.
     while (took := learners * steps / race(learners, steps)[1]) < seconds / 8 and name != "plain":
         steps *= 4

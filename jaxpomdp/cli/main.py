@@ -109,7 +109,7 @@ def info(**arguments: Any) -> None:
 @click.option(
     "--policy",
     metavar="FILE",
-    help="A JSON list of rows, a saved policy or result, or a policy graph. [default: uniform]",
+    help="A JSON list of rows, a saved policy or result, or a policy graph, as FILE or FILE:NODE. [default: uniform]",
 )
 @objectives
 @click.option("--restarted", is_flag=True, help="Give the average reward only with restarts at terminal states.")
@@ -184,7 +184,8 @@ def train(**arguments: Any) -> None:
     "columns",
     multiple=True,
     metavar="ROLE=NAME",
-    help="Name a column: message, action, reward, episode, step, done or next-message. Repeat it for several.",
+    help="Name a column: message, action, reward, episode, user, step, time, done, truncated or next-message. "
+    "ROLE= ignores the one that was found. Repeat it for several.",
 )
 @objective
 @click.option("--discount", type=float, help="The estimator's discount. [default: chosen from the data]")

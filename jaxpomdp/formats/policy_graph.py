@@ -8,10 +8,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from jaxpomdp.formats.paths import reached
 from jaxpomdp.formats.source import Source, as_index, is_index, shown
 from jaxpomdp.models.model import Model, Outcomes, checked_model
-from jaxpomdp.models.rows import check_sizes, numbered, table_reward
+from jaxpomdp.models.rows import check_sizes, numbered, reached, table_reward
 
 NO_NODE = -1
 NO_NODE_WORDS = ("X", "x", "-", "-1")  # For a message that cannot follow the action.

@@ -14,8 +14,10 @@ from jaxpomdp.learners.horizons import Evidence
 from jaxpomdp.learners.penalties import Pairs
 from jaxpomdp.learners.returns import BlockSums
 from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, ratio_or_zero, sum_along
+from jaxpomdp.numerics.xla import own_loop, power
 
 UNIT = 1e5
+STEP_UNIT = 250  # `step_size` is how far the policy moves in so many steps, whatever the block.
 AVERAGING = 2.5  # Averages cover about the last 1 / AVERAGING of an ascent,
 LONGEST_AVERAGE = 1e4  # but no more blocks than this, past which float32 would drop their increments.
 # No R is taken off an episode's returns, so they rise with the policy, and an action that has lately been taken more
@@ -104,7 +106,7 @@ def _row_mean(sums: PerPair, visits: PerPair, passes: PerPair) -> PerPair:
 
 def _estimate(ascent: Ascent, new: BlockSums, forgetting: PerLearner, terms: Terms) -> tuple[Ascent, PerPair]:
     """Q = S / K, V = Σ w S / Σ w K with w = `passes`, and the advantage Q - V. R and the baseline follow them."""
-    added, passes = horizons.blended(new, ascent.evidence), ascent.passes
+    added, passes = own_loop(lambda: horizons.blended(new, ascent.evidence)), ascent.passes
     ascent = ascent._replace(returns=ascent.returns + added, visits=ascent.visits + new.visits)
     value, counted = _row_mean(ascent.returns, ascent.visits, passes), sum_along(passes * ascent.visits, 1)
     advantage = (ascent.returns - ascent.visits * value) / (ascent.visits + 1)  # The 1 lets a lone old return fade.
@@ -140,16 +142,18 @@ def _step(ascent: Ascent, advantage: PerPair, scale: PerPair, time: PerLearner, 
     policy, messages = ascent.policy, len(ascent.policy)
     direction = jnp.where(advantage == 0, 0, jnp.clip(advantage / scale, -LONGEST_DIRECTION, LONGEST_DIRECTION))
     direction = jnp.where(terms.hopeless & (advantage <= 0), -LONGEST_DIRECTION, direction)
-    rarity = min(messages, FEW_MESSAGES) / 4 * (messages * ascent.share[:, None] + 0.1) ** (-1 / 3)
+    rarity = min(messages, FEW_MESSAGES) / 4 * power(messages * ascent.share[:, None] + 0.1, -1 / 3)
     delayed = time + max(messages - FEW_MESSAGES, 0) * DELAY / UNIT
-    length = jnp.minimum(terms.step_size * (terms.block / 250) * rarity / jnp.sqrt(delayed), 0.5)
+    length = own_loop(
+        lambda: jnp.minimum(terms.step_size * (terms.block / STEP_UNIT) * rarity / jnp.sqrt(delayed), 0.5)
+    )
 
     actions = policy.shape[1] if terms.offered is True else terms.offered.sum(axis=1, keepdims=True).astype("float32")
     weights, floor = jnp.sqrt(actions * policy), terms.floor / actions
-    policy = _normalised(
-        simplex.project_offered(policy + length * weights * direction, floor, 1, weights, terms.offered)
-    )
-    bare, rate = _normalised(jnp.maximum(policy - 1.001 * floor, 0)), 1 / span(ascent.age)
+    points = own_loop(lambda: policy + length * weights * direction)
+    projected = own_loop(lambda: simplex.project_offered(points, floor, 1, weights, terms.offered))
+    policy = own_loop(lambda: _normalised(projected))
+    bare, rate = own_loop(lambda: _normalised(jnp.maximum(policy - 1.001 * floor, 0))), 1 / span(ascent.age)
     return ascent._replace(
         policy=policy,
         passes=ratio_or_zero(bare, policy),

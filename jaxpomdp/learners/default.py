@@ -15,9 +15,9 @@ from jaxpomdp.learners.penalties import Penalties
 from jaxpomdp.learners.returns import BlockSums, Rule
 from jaxpomdp.learners.trials import Record
 from jaxpomdp.numerics import streams
-from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, ratio_or_zero, sum_along, where
+from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, ratio_or_zero, sum_along, table_sum, where
 from jaxpomdp.numerics.streams import Words
-from jaxpomdp.numerics.xla import if_any, one_kernel
+from jaxpomdp.numerics.xla import if_any, one_kernel, own_loop
 from jaxpomdp.protocols import Actor, Flag, Transition
 
 REVIEW_EVERY = 4  # Blocks. Learners side by side then decide together, and skip that work in between.
@@ -55,13 +55,14 @@ class Default(BuiltIn):
     step_size: Setting = setting(0.005)  # Falls as t^(-1/2).
     horizon: Setting = setting(0.0)  # 1 / (1 - γ), which grows as t^(1/4). With 0 it is chosen from the data.
     window: Setting = setting(20_000.0, low=1)  # Steps that the estimator remembers. Grows as t^(1/2).
-    floor: Setting = setting(0.015, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
+    floor: Setting = setting(0.025, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
     trials: Setting = setting(0.25, high=0.9)  # The share of steps for challengers, while they win.
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         """Long enough that the work on the whole table, once a block, costs little beside the steps."""
-        entries = num_messages * num_actions
-        return 250 if entries <= 500 else 500 if entries <= 2000 else 1000
+        return (
+            250 if self.outline.copies >= 4 and num_messages * num_actions <= 500 else 1000
+        )  # Copies share that work.
 
     def _block(self, state: DefaultState) -> int:
         return self.block_size(*state.trace.shape[:2]) * self.outline.copies
@@ -161,13 +162,13 @@ class Default(BuiltIn):
         # The first block only shows where the rewards lie. Like one with a shock, it is then dropped.
         dropped = shock | (state.penalties.highest == -jnp.inf)
         record = where(dropped, record, record.plus(new.passed + own.centre * block, new.ticks))
-        digest = streams.scrambled(
-            state.digest + (new.visits.astype(jnp.uint32) ** 3).sum(axis=(0, 1), dtype=jnp.uint32)
-        )
+        digest = streams.scrambled(state.digest + table_sum(new.visits.astype(jnp.int32) ** 3).astype(jnp.uint32))
 
         floor = jnp.minimum(self.floor / jnp.sqrt(blocks.astype(jnp.float32) * (block / UNIT)), 0.5)
         terms = Terms(block, self.episodic, offered, known.hopeless, floor, self.step_size, self.window, self.horizon)
-        own = ascent.improve(own, BlockSums(*(jnp.where(dropped, 0 * part, part) for part in new)), terms)
+        own = ascent.improve(
+            own, own_loop(lambda: BlockSums(*(jnp.where(dropped, 0 * part, part) for part in new))), terms
+        )
         if not self.episodic:
             own = own._replace(centre=jnp.where(dropped & (own.age < 16), penalties.usual_reward(known), own.centre))
         state = state._replace(

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxpomdp.learners.returns import BlockSums
-from jaxpomdp.numerics.indexing import PerLearner, PerPair, largest, ratio_or_zero
+from jaxpomdp.numerics.indexing import PerLearner, PerPair, largest, ratio_or_zero, table_sum
+from jaxpomdp.numerics.xla import own_loop
 
 REPAYMENT = 250  # Steps of the highest reward, in place of the least that the best actions pay.
 MEMORY = 2  # Visits. A fee that is paid once must not mark its action for long.
@@ -36,12 +37,13 @@ def noted(
     """Take in a block, and say whether it brought a shock: a cost of that size which has got into its returns."""
     mean, untried = centre + ratio_or_zero(new.rewards, new.visits), old.reward == jnp.inf
     recent = jnp.where(untried, mean, mean + (old.reward - mean) * (MEMORY / (MEMORY + new.visits)))
-    reward, highest = jnp.where(new.visits > 0, recent, old.reward), jnp.maximum(old.highest, highest)
+    reward, highest = own_loop(lambda: jnp.where(new.visits > 0, recent, old.reward)), jnp.maximum(old.highest, highest)
     # Of the rows in which every action has been tried, the one whose best pays least. An ended episode pays 0.
-    least = largest(jnp.where(offered, reward, -jnp.inf), 1).min(axis=(0, 1))
+    least = -largest(-largest(jnp.where(offered, reward, -jnp.inf), 1), 0)[0, 0]
     low, high = (jnp.minimum(least, 0), jnp.maximum(highest, 0)) if episodic else (least, highest)
-    hopeless = (reward < low - REPAYMENT * jnp.abs(high - low)) & (least < jnp.inf)
-    first, later = ((hopeless & ~old.hopeless & tried).any(axis=(0, 1)) for tried in (untried, ~untried))
+    limit = own_loop(lambda: jnp.where(least < jnp.inf, low - REPAYMENT * jnp.abs(high - low), -jnp.inf))
+    hopeless = reward < limit
+    first, later = (table_sum(1 * (hopeless & ~old.hopeless & tried)) > 0 for tried in (untried, ~untried))
     # While all other rewards are equal every cost counts as hopeless, but there is nothing for it to drown.
     later &= (old.shocks < EXCUSES) & (high > low)
     return Penalties(reward, highest, hopeless, old.shocks + later), first | later
@@ -50,6 +52,4 @@ def noted(
 def usual_reward(penalties: Penalties) -> PerLearner:
     """The mean over the pairs that have been tried and are not hopeless."""
     counts = (penalties.reward != jnp.inf) & ~penalties.hopeless
-    return ratio_or_zero(
-        jnp.where(counts, penalties.reward, 0).sum(axis=(0, 1)), counts.sum(axis=(0, 1), dtype=jnp.float32)
-    )
+    return ratio_or_zero(table_sum(jnp.where(counts, penalties.reward, 0)), table_sum(counts.astype(jnp.float32)))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxpomdp.numerics.backward import summed_backward
+from jaxpomdp.numerics.backward import of_next_step, summed_backward
 from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, pick, sum_along
 from jaxpomdp.protocols import Transition
 
@@ -32,6 +32,7 @@ class BlockSums(NamedTuple):
     kept: PerLearner  # The share of the earlier B that lasts through the block.
     passed: PerLearner  # Σ of the rewards as they are passed on.
     ticks: PerLearner  # What the value is counted by: steps, or ends of episodes.
+    above: PerLearner  # The share of steps that pay more than R.
 
 
 def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Array, Array] | None = None) -> BlockSums:
@@ -47,27 +48,27 @@ def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Arra
     # A row has the tails, then the step's share of the trace, its reward and a 1.
     is_tail, is_trace, is_reward, is_count = np.eye(4, dtype=np.float32)[:, [0] * HORIZONS + [1, 2, 3]]
     decay = jnp.stack([*rule.discounts, longest, 0 * longest, 0 * longest], axis=-1)
-    cut_off = is_tail * (1 - decay)
+    of_value, of_reward = is_tail * (1 - decay), is_tail * decay
 
-    def back(later: Array, step: tuple) -> tuple[Array, Array]:
-        own, onward, ahead, *done = (part[..., None] for part in step)
-        tail = cut_off * ahead + decay * later
-        tail = jnp.where(done[0], 0, tail) if episodic else tail
-        return tail + is_tail * onward, tail + is_reward * own + is_count
+    def back(later: Array, step: tuple) -> Array:
+        """As a plain sum of products, which XLA makes one short loop. Other forms took up to three times as long."""
+        own, onward, ahead, goes_on = (part[..., None] for part in step)
+        return decay * goes_on * later + is_count + is_reward * own + of_value * ahead + of_reward * onward
 
     last = is_tail * value[-1][..., None] + is_trace / longest[..., None]
-    first, columns = summed or summed_backward(
-        back, last, (reward, passed, value, *[block.done] * episodic), pair, shape
-    )
+    goes_on = 1 - jnp.float32(block.done) if episodic else jnp.ones_like(reward)
+    steps = (reward, goes_on * of_next_step(passed), goes_on * value, goes_on)
+    first, columns = summed or summed_backward(back, last, steps, pair, shape)
     return BlockSums(
         visits=columns[-1],
         rewards=columns[-2],
         tails=columns[:HORIZONS],
         fresh=columns[HORIZONS],
-        first=first[..., HORIZONS - 1] - pick(rule.baseline, block.message[0]),
+        first=passed[0] + first[..., HORIZONS - 1] - pick(rule.baseline, block.message[0]),
         kept=longest * first[..., HORIZONS],
         passed=passed.sum(axis=0),
         ticks=jnp.sum(block.done, axis=0, dtype=jnp.float32) if episodic else jnp.full_like(longest, len(reward)),
+        above=jnp.mean(reward > 0, axis=0, dtype=jnp.float32),
     )
 
 
@@ -80,4 +81,5 @@ def pooled(new: BlockSums, trace: Array, longest: PerLearner) -> tuple[BlockSums
     new = BlockSums(*(part.reshape(*part.shape[: part.ndim - longest.ndim], *lanes) for part in new))
     tails = jnp.concatenate([new.tails[:-1], new.tails[-1:] + longest * trace * new.first])
     summed = (sum_along(part, axis).squeeze(axis) for part in new._replace(tails=tails))
-    return BlockSums(*summed), new.fresh + trace * new.kept
+    added = BlockSums(*summed)
+    return added._replace(above=added.above / lanes[0]), new.fresh + trace * new.kept

@@ -15,30 +15,30 @@ Row = Float[Array, "*lanes columns"]
 
 
 def summed_backward(
-    back: Callable[[Row, Any], tuple[Row, Row]],
-    last: Row,
-    steps: Any,
-    pair: Int[Array, "steps *lanes"],
-    shape: tuple[int, ...],
+    back: Callable[[Row, Any], Row], last: Row, steps: Any, pair: Int[Array, "steps *lanes"], shape: tuple[int, ...]
 ) -> tuple[Row, Float[Array, "columns messages actions *lanes"]]:
-    """Returns what goes on from the first step, and the sums.
+    """Returns the first step's row, and the sums.
 
-    `back(later, step)` gives what goes on to the step before, and the row. Each entry of the first must be
-    affine in the same entry of `later`.
+    `back(later, step)` makes a step's row from the next one's. Each entry must be affine in the same entry of `later`.
     """
     index = flat_index(pair, shape[2:])
     if for_gpu():
-        first, rows = _all_at_once(back, last, steps)
-        return first, _summed_in_order(rows, index, math.prod(shape)).T.reshape(-1, *shape)
+        rows = _all_at_once(back, last, steps)
+        return rows[0], _summed_in_order(rows, index, math.prod(shape)).T.reshape(-1, *shape)
 
     def add(carry: tuple[Row, Array], step: tuple) -> tuple[tuple[Row, Array], None]:
-        earlier, row = back(carry[0], step[0])
+        row = back(carry[0], step[0])
         # A row is a short vector, so one scatter does all its sums. Within a step no two lanes collide.
-        return (earlier, carry[1].at[step[1]].add(row, unique_indices=True, **UNCHECKED)), None
+        return (row, carry[1].at[step[1]].add(row, unique_indices=True, **UNCHECKED)), None
 
     sums = jnp.zeros((math.prod(shape), last.shape[-1]), last.dtype)
     (first, sums), _ = jax.lax.scan(add, (last, sums), (steps, index), reverse=True)
     return first, sums.T.reshape(-1, *shape)
+
+
+def of_next_step(values: Array) -> Array:
+    """The last step gets 0."""
+    return jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
 
 
 def _composed(inner: tuple[Array, Array], outer: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -46,13 +46,12 @@ def _composed(inner: tuple[Array, Array], outer: tuple[Array, Array]) -> tuple[A
     return outer[0] * inner[0], outer[0] * inner[1] + outer[1]
 
 
-def _all_at_once(back: Callable, last: Row, steps: Any) -> tuple[Row, Array]:
-    """The pass as a tree of compositions, which takes a few launches where a scan takes one for each step."""
+def _all_at_once(back: Callable, last: Row, steps: Any) -> Array:
+    """The rows from a tree of compositions, which takes a few launches where a scan takes one for each step."""
     zeros = jnp.zeros((len(jax.tree.leaves(steps)[0]), *last.shape), last.dtype)
-    constants, slopes = jax.jvp(lambda later: back(later, steps)[0], (zeros,), (zeros + 1,))
+    constants, slopes = jax.jvp(lambda later: back(later, steps), (zeros,), (zeros + 1,))
     slopes, constants = jax.lax.associative_scan(_composed, (slopes, constants), reverse=True)
-    onward = slopes * last + constants
-    return onward[0], back(jnp.concatenate([onward[1:], last[None]]), steps)[1]
+    return slopes * last + constants
 
 
 def _summed_in_order(rows: Array, index: Array, size: int) -> Array:

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped, UInt32
 
+from jaxpomdp.numerics import xla
+
 PerPair = Float[Array, "messages actions *learners"]
 PerMessage = Float[Array, "messages *learners"]
 PerLearner = Float[Array, "*learners"]
@@ -68,14 +70,25 @@ def one_hot(index: Index, size: int) -> Shaped[Array, "size *learners"]:
 
 
 def _folded(array: Array, axis: int, pairwise: Callable, reduction: Callable) -> Array:
-    """A reduction that keeps its axis. A short one is written out, so that it fuses with what is around it."""
-    if array.shape[axis] > MAX_UNROLLED:
+    """A reduction that keeps its axis. A short one is written out, so that it fuses with what is around it.
+
+    XLA's CPU code for a long one takes the learners one by one. A loop over the axis takes them in vectors.
+    """
+    if array.shape[axis] <= MAX_UNROLLED:
+        return functools.reduce(pairwise, jnp.split(array, array.shape[axis], axis))
+    if xla.target() != "kernel":
         return reduction(array, axis, keepdims=True)
-    return functools.reduce(pairwise, jnp.split(array, array.shape[axis], axis))
+    entry = functools.partial(jax.lax.dynamic_index_in_dim, array, axis=axis % array.ndim)
+    return jax.lax.fori_loop(1, array.shape[axis], lambda at, so_far: pairwise(so_far, entry(at)), entry(0))
 
 
 def sum_along(array: Array, axis: int) -> Array:
     return _folded(array, axis, jnp.add, jnp.sum)
+
+
+def table_sum(table: Array, axis: int = 0) -> Array:
+    """The sum over messages and actions, which are this axis and the next."""
+    return sum_along(sum_along(table, axis + 1), axis).squeeze((axis, axis + 1))
 
 
 def largest(array: Array, axis: int) -> Array:

@@ -24,7 +24,7 @@ class Purpose(enum.IntEnum):
 
 
 class Noise(NamedTuple):
-    """One step's randomness: 64 bits for the learner and 64 for the environment."""
+    """One step's randomness, for the learner and for the environment."""
 
     act: Words
     move: Words
@@ -58,10 +58,12 @@ def later(step: Words, steps: Array | int) -> Words:
 
 
 def noise(key: Words, step: Words) -> Noise:
-    # Most steps need one word on each side. Those come from the same hash, and XLA drops the other if unused.
-    hashed = threefry if for_gpu() else _hashed_once
-    first, second = hashed(key, step), hashed(key, (step[0], ~step[1]))
-    return Noise((first[0], second[0]), (first[1], second[1]))
+    """One hash gives 64 bits. Each side gets them all, as one word of its own and a mix with the other's.
+
+    Most steps need only the first, and XLA then drops the mix.
+    """
+    act, move = (threefry if for_gpu() else _hashed_once)(key, step)
+    return Noise((act, scrambled(move + scrambled(act))), (move, scrambled(act + scrambled(~move))))
 
 
 def _hashed_once(key: Words, counter: Words) -> Words:

@@ -63,7 +63,7 @@ KERNEL void block(
         for (word step = 0; step < STEPS; step++) {
             const word count = low[lane] + step, carried = high[lane] + (count < step);
             const words bits = threefry(key0[lane], key1[lane], count, carried);
-            const word more = threefry(key0[lane], key1[lane], count, ~carried).right;  // Dropped where it is unused.
+            const word more = scrambled(bits.left + scrambled(~bits.right));  // Dropped where it is unused.
             const float chance = (float)(bits.left >> 8) * (1.0f / 16777216);
             word action = 0;
             for (word left = ACTIONS; left > 1; left -= left / 2)
@@ -102,7 +102,7 @@ KERNEL void block(
 #pragma unroll
             for (int h = 0; h < HORIZONS; h++) {
                 const float tail = stops ? 0 : (1 - decay[h]) * ahead + decay[h] * later[h];
-                row[h] += tail, later[h] = tail + passed;
+                row[h] += tail, later[h] = tail + (step ? passed : 0);
             }
             share = stops ? 0 : decay[HORIZONS - 1] * share;
             row[HORIZONS] += share, row[HORIZONS + 1] += reward, row[HORIZONS + 2] += 1;

@@ -40,7 +40,7 @@ def init(environment: Any, learner: Any, key: jax.Array | int, learners: int, *,
 def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -> Run:
     """The run after `blocks` more of the learner's blocks, which may be a traced number.
 
-    The default learner's block is 250 steps on most models. That of the other built-in ones is a single step.
+    The default learner's block is 1,000 steps. That of the other built-in ones is a single step.
     """
     with xla.tracing_for("plain" if jax.default_backend() == "cpu" else "wide"):
         return loop.advance(*_of_run(environment, learner, run), run, blocks)

@@ -60,8 +60,12 @@ def load(path: Path, plan: Plan, identity: dict[str, Any], first: int, count: in
             if (leaves[-1].shape, leaves[-1].dtype) != ((*wanted.shape[:-1], count), wanted.dtype):
                 raise archive.ArchiveError(f"{path} does not fit this learner: {name} has another shape or type.")
         run = jax.tree.unflatten(jax.tree.structure(like), leaves)
+        # An earlier revision may have had shorter blocks. Its steps past the last of today's are not counted.
+        steps = header["steps"] // plan.block * plan.block
+        if steps < header["steps"]:
+            run = run._replace(earned=jax.tree.map(lambda part: part * (steps / header["steps"]), run.earned))
         return Checkpoint(
-            header["steps"],
+            steps,
             run._replace(environment=environment.restored(run.environment)) if placed else run,
             arrays["policy"] if revised else None,
             archive.group(arrays, "history"),

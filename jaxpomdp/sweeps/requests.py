@@ -33,7 +33,7 @@ def sweep(
     Args:
         model: a `Model`, its path or built-in name, or an `Environment`.
         learner: a learner or its name; None is the default one. Each setting given as a list is an axis of the grid.
-        steps: for each learner, rounded up to the learner's blocks (250 steps for the default on most models).
+        steps: for each learner, rounded up to the learner's blocks (1,000 steps for the default).
 
     Options:
         objective: "average", "discounted" or "episode". By default the one that suits the task.

@@ -6,11 +6,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
 
-from jaxpomdp.formats.paths import reached
 from jaxpomdp.formats.source import Source
 from jaxpomdp.formats.storm.properties import Question
 from jaxpomdp.models.model import Model, checked_model
-from jaxpomdp.models.rows import Indices, canonical, check_sizes, row_indices, sparse_reward, table_reward
+from jaxpomdp.models.rows import Indices, canonical, check_sizes, reached, row_indices, sparse_reward, table_reward
 from jaxpomdp.objectives import AVERAGE, EPISODE
 
 States = Bool[np.ndarray, " states"]
