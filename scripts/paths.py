@@ -24,6 +24,7 @@ from scripts.timing import Race, show, speeds, swept, timed
 class Machine:
     """The environment of docs/extending.md."""
 
+    wear: float = 0.1
     num_messages = 2
     num_actions = 2
 
@@ -37,7 +38,7 @@ class Machine:
         worn, message = state
         wear, noise = jax.random.uniform(key, (2,))
         reward = jnp.where(action == 1, -1.0, jnp.where(worn, 0.0, 1.0))
-        worn = (action == 0) & (worn | (wear < 0.1))
+        worn = (action == 0) & (worn | (wear < self.wear))
         rattles = (noise < jnp.where(worn, 0.7, 0.1)).astype(int)
         return (worn, rattles), Transition(message, action, reward, rattles)
 

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import shutil
 import subprocess
 import sys
 
@@ -8,7 +10,7 @@ import pytest
 import jaxpomdp
 from jaxpomdp import exact
 from jaxpomdp.cli import main
-from tests.helpers import ENVIRONMENT, command, command_json
+from tests.helpers import ENVIRONMENT, ROOT, command, command_json
 
 
 @pytest.fixture
@@ -40,6 +42,7 @@ def test_help_does_not_import_jax():
     assert done.returncode == 0 and "train" in done.stdout
 
 
+@pytest.mark.long
 def test_train_as_a_user_runs_it():
     fields = command_json("train", "4x3", "--seeds", "5", "--steps", "2e4")
     np.testing.assert_allclose(fields["average_reward"], exact.average_reward(jaxpomdp.load("4x3"), fields["policy"]))
@@ -50,10 +53,73 @@ def test_train_as_a_user_runs_it():
     assert (missing.returncode, missing.stdout, missing.stderr.count("\n")) == (2, "", 1)
 
 
+@pytest.mark.long
 def test_train_prints_a_bar_a_summary_and_the_policy_with_its_names(run):
     code, out, err = run("train 4x3 --seeds 8 --steps 20000")
     assert code == 0 and "100%" in err
-    assert all(words in out for words in ("neither", "north", "uniform policy      -0.049066", "score", "upper bound"))
+    assert all(words in out for words in ("neither", "north", "-0.049066", "regret", "score", "upper bound"))
+    assert "95%" in out and "95%" not in run("train 4x3 --seeds 2 --steps 2000")[1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "tmaze:2",
+        "tmaze:2 --discount 0.9",
+        "tmaze:2 --objective average",
+        "tiger --restart 4 --history 2",
+        "4x3 --discount 0.9 --first-message none",
+    ],
+)
+def test_evaluate_gives_the_policy_of_solve_the_value_that_it_printed(run, flags):
+    solved = as_json(run, f"solve {flags} --effort 0.3 --save-policy best.json")
+    evaluated = as_json(run, f"evaluate {flags} --policy best.json")
+    assert (evaluated["objective"], evaluated["value"]) == (
+        solved["objective"],
+        pytest.approx(solved["value"], rel=1e-12),
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "line",
+    [
+        "solve cat.pomdp --save-policy cat.pomdp",
+        "solve cat.pomdp --save-policy link.json",
+        "solve cat.pomdp --save-policy notes.txt",
+        "train cat.pomdp --out new --save-policy new/result.npz",
+        "train cat.pomdp --save-policy old/run.json",
+        "train cat.pomdp --save-policy nowhere/policy.json",
+        "convert tiger notes.txt",
+        "estimate results.csv --csv results.csv",
+        "report old --out . --format png",
+    ],
+)
+def test_no_output_replaces_a_file_that_is_not_ours(run, tmp_path, line):
+    if line.startswith("report"):
+        pytest.importorskip("matplotlib")
+    jaxpomdp.save(jaxpomdp.load("tiger"), tmp_path / "cat.pomdp")
+    shutil.copytree(ROOT / "tests/fixtures/v1/default", tmp_path / "old")
+    (tmp_path / "link.json").symlink_to("cat.pomdp")
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "results.csv").write_text("message,action,reward\na,b,1\n")
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before, (code, out, err) = files(), run(line)
+    assert (code, out, err.count("\n")) == (2, "", 1) and files() == before
+
+
+@pytest.mark.long
+def test_a_result_that_lacks_its_reference_gets_it_when_reported(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    dataclasses.replace(jaxpomdp.load_result(ROOT / "tests/fixtures/v1/default"), reference=None).save(
+        tmp_path / "result.npz"
+    )
+    code, out, _ = run("report result.npz --format png")
+    assert code == 0 and out == run(f"report {ROOT}/tests/fixtures/v1/default --out report --format png")[1]
 
 
 def test_a_policy_with_memory_prints_as_a_controller(run):
@@ -61,6 +127,7 @@ def test_a_policy_with_memory_prints_as_a_controller(run):
     assert "leave-one -> 1 (1.00)" in out or "leave-two -> 1 (1.00)" in out
 
 
+@pytest.mark.long
 def test_info_list_and_evaluate(run, tmp_path):
     assert as_json(run, "info tmaze:3")["terminal_states"] == ["10"]
     assert "gridworld" in run("list")[1]
@@ -81,6 +148,7 @@ def test_info_list_and_evaluate(run, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_solve_calls_a_policy_optimal_only_with_a_proof(run):
     fields = as_json(run, "solve corridor --effort 1")
     assert fields["policy"][0][1] == pytest.approx(2 - 2**0.5, abs=1e-5)
@@ -93,6 +161,7 @@ def test_solve_calls_a_policy_optimal_only_with_a_proof(run):
     assert certified["gap_closed"] and 0 < certified["upper_bound"] - certified["average_reward"] < 3e-5
 
 
+@pytest.mark.long
 def test_a_toml_file_and_flags_describe_the_same_sweep(run, tmp_path):
     (tmp_path / "paper").mkdir()
     jaxpomdp.save(jaxpomdp.load("tiger"), tmp_path / "paper" / "cat.pomdp")

@@ -1,6 +1,6 @@
 """Every `python` and `sh` block of the manual runs, page by page and in order, in a folder of its own.
 
-A block whose first line is `# FILE.pomdp`, `.toml` and so on is written to that file. Blocks marked `bash` are not
+A block whose first line is a comment with a file's name, such as `# tiger.pomdp`, is written to that file. Blocks marked `bash` are not
 run: they install the package, need a cluster or take many minutes.
 """
 
@@ -23,6 +23,7 @@ def runnable(page):
     return any(language in ("python", "sh") for language, _ in BLOCK.findall(page.read_text()))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -33,7 +34,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         elif language == "sh":
             done = subprocess.run(["sh", "-ec", text], capture_output=True, text=True, env=ENVIRONMENT | {"PATH": path})
             assert done.returncode == 0, done.stderr
-        elif file := re.match(r"# (\w+\.\w+)\n", text):
+        elif file := re.match(r"(?:#|//) (\w+\.\w+)\n", text):
             Path(file[1]).write_text(text)
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -77,15 +78,17 @@ def test_the_kernel_gives_the_steps_and_sums_of_jax_under_a_sanitiser(
     run = loop.as_lanes(loop.begin(environment, learner, plan.seed, np.arange(options.seeds, dtype=np.uint32)))
     rng, own = np.random.default_rng(0), run.learner.running.ascent
     policy = np.moveaxis(rng.dirichlet(np.full(sizes["actions"], 0.3), own.policy.shape[::2]), 2, 1)
-    changes = {name: np.float32(rng.random(getattr(own, name).shape)) for name in ("passes", "baseline", "centre")}
+    changes = {name: jnp.float32(rng.random(getattr(own, name).shape)) for name in ("passes", "baseline", "centre")}
     state = run.learner._replace(
-        running=run.learner.running._replace(ascent=own._replace(policy=np.float32(policy), **changes))
+        running=run.learner.running._replace(ascent=own._replace(policy=jnp.float32(policy), **changes))
     )
     step = (np.full(len(run.key[0]), 2**32 - 100, np.uint32), np.full(len(run.key[0]), 7, np.uint32))  # It carries.
 
     @jax.jit
     def by_jax():
-        moved, steps = loop.sample(environment, learner.actor(state), run.environment, run.key, step, 250)
+        moved, steps = loop.sample(
+            environment, learner.actor(state), run.environment, run.key, step, plan.block // options.copies
+        )
         return (moved, steps[:5]), learner.block_sums(state, steps)
 
     call = fused.call_for(environment.kernel_form(run.environment), learner, state, run.key, step)
@@ -116,20 +119,18 @@ def test_a_gpus_layout_gives_the_results_of_the_tiles_and_resumes_with_the_same_
             **options,
         )
 
-    tiles, other = swept(2000), swept(2000, layout=layout)
+    tiles, other = swept(3000), swept(3000, layout=layout)
     # They are two compilations, so rounding can differ, and now and then change an action.
     assert (np.abs(tiles.policy - other.policy).max(axis=(1, 2)) < 1e-4).mean() > 0.9
     swept(777, layout=layout, out=tmp_path)
-    assert_same_result(swept(2000, layout=layout, out=tmp_path), other)
+    assert_same_result(swept(3000, layout=layout, out=tmp_path), other)
 
 
 @needs_a_compiler
 @pytest.mark.long
 def test_a_kernel_that_differs_is_refused_before_it_trains(monkeypatch):
     right = launching.source
-    monkeypatch.setattr(
-        launching, "source", lambda sizes: right(sizes).replace("tail + passed", "tail + 0.99f * passed")
-    )
+    monkeypatch.setattr(launching, "source", lambda sizes: right(sizes).replace("? passed :", "? 0.99f * passed :"))
     monkeypatch.setattr(kernel_check, "_passed", set())
     with pytest.raises(ArithmeticError, match="other sums"):
         jaxpomdp.sweep("two-state", seeds=7, steps=250, layout="fused", test_steps=0)

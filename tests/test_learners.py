@@ -1,3 +1,5 @@
+"""Each learner's rule against a literal loop. test_learning.py has how well they learn."""
+
 import dataclasses
 
 import jax
@@ -7,11 +9,13 @@ import optax
 import pytest
 
 import jaxpomdp
-from jaxpomdp import Model, Transition, exact
+from jaxpomdp import Transition, exact
 from jaxpomdp.learners import LEARNERS, Batch, Default, Olpomdp, Online, QLearning, Sarsa
-from tests.helpers import dense, public
+from jaxpomdp.objectives import EPISODE
+from jaxpomdp.protocols import Outline
 
 MESSAGES, ACTIONS = 3, 2
+EPISODIC = Outline(EPISODE)
 
 
 def logged(steps, seed=0):
@@ -21,8 +25,19 @@ def logged(steps, seed=0):
     return list(zip(seen[:-1], actions, rewards.astype(float), seen[1:], strict=True))
 
 
+def episodes(steps):
+    """As `logged`, with `done`, `truncated` and the message that the step itself led to."""
+    rng = np.random.default_rng(1)
+    kinds, lasts = rng.choice(3, steps, p=[0.8, 0.1, 0.1]), rng.integers(MESSAGES, size=steps)
+    kinds[-1] = 1
+    return [
+        (*row, kind > 0, kind == 2, last if kind else row[3])
+        for row, kind, last in zip(logged(steps), kinds, lasts, strict=True)
+    ]
+
+
 def replay(learner, rows):
-    steps = Transition(*(jnp.array(column) for column in zip(*rows, strict=True)), None, None)
+    steps = Transition(*(jnp.array(column) for column in zip(*rows, strict=True)))
     return jax.lax.scan(
         lambda state, step: (learner.update(state, step), None), learner.init(MESSAGES, ACTIONS), steps
     )[0]
@@ -99,9 +114,50 @@ def test_olpomdp_equals_a_literal_loop():
     np.testing.assert_allclose(replay(learner, rows).logits, logits, atol=1e-4)
 
 
+def test_q_learning_stops_at_a_termination_and_bootstraps_from_a_truncated_episodes_own_message():
+    rows, q = episodes(300), np.zeros((MESSAGES, ACTIONS))
+    for message, action, reward, _, done, truncated, last in rows:
+        q[message, action] += 0.1 * (reward + (truncated or not done) * 0.9 * q[last].max() - q[message, action])
+    learner = QLearning(step_size=0.1, discount=0.9, exploration=0.4, exploration_steps=100, outline=EPISODIC)
+    state, greedy = replay(learner, rows), np.eye(ACTIONS)[q.argmax(axis=1)]
+    np.testing.assert_allclose(state.value, q, atol=1e-5)
+    np.testing.assert_allclose(learner.policy(state), 0.05 + 0.9 * greedy, atol=1e-6)  # ε = 0.4 · 100 / 400.
+    np.testing.assert_array_equal(dataclasses.replace(learner, greedy=1).policy(state), greedy)
+
+
+def test_sarsa_in_episodes_equals_a_literal_loop():
+    rows, (q, trace) = episodes(300), np.zeros((2, MESSAGES, ACTIONS))
+    for (message, action, reward, after, done, truncated, last), (_, next_action, *_) in zip(
+        rows, rows[1:] + rows[:1], strict=True
+    ):
+        ahead = truncated * (0.8 * q[last].max() + 0.2 * q[last].mean()) if done else q[after, next_action]
+        trace[message, action] = 1
+        q += 0.1 * (reward + 0.9 * ahead - q[message, action]) * trace
+        trace *= 0.9 * 0.7 * (not done)
+    learner = Sarsa(step_size=0.1, discount=0.9, trace_decay=0.7, exploration=0.2, outline=EPISODIC)
+    np.testing.assert_allclose(replay(learner, rows).value, q, atol=1e-5)
+
+
+def test_online_in_episodes_climbs_the_reward_still_to_come():
+    rows, policy, visits = episodes(120), np.full((MESSAGES, ACTIONS), 0.5), []
+    for message, action, reward, _, done, *_ in rows:
+        visits.append({"pair": (message, action), "weight": None, "return": 0.0})
+        counts = np.bincount([visit["pair"][0] for visit in visits], minlength=MESSAGES)
+        for visit in visits:
+            visit["weight"] = (
+                1 if visit["weight"] is None else visit["weight"] * (1 - counts[visit["pair"][0]] ** -0.25)
+            )
+            visit["return"] += visit["weight"] * reward
+            visit["weight"] *= not done
+        q = [np.mean([own["return"] for own in visits if own["pair"] == (message, a)] or [0]) for a in range(ACTIONS)]
+        policy[message] = optax.projections.projection_simplex(jnp.array(policy[message] + 0.02 * np.array(q)))
+    np.testing.assert_allclose(replay(Online(step_size=0.02, outline=EPISODIC), rows).policy, policy, atol=1e-4)
+
+
+@pytest.mark.long
 def test_the_default_takes_single_steps_or_blocks_alike():
-    rows, learner = logged(2000), Default()
-    blocks = Transition(*(jnp.array(column).reshape(-1, 250) for column in zip(*rows, strict=True)), None, None)
+    rows, learner = logged(30_000), Default(horizon=1)
+    blocks = Transition(*(jnp.array(column).reshape(-1, 300) for column in zip(*rows, strict=True)))
     by_blocks = jax.lax.scan(
         lambda state, block: (learner.update(state, block), None), learner.init(MESSAGES, ACTIONS), blocks
     )[0]
@@ -110,6 +166,7 @@ def test_the_default_takes_single_steps_or_blocks_alike():
     assert policy[0, 0] > 0.7 and policy[2, 1] > 0.7
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", LEARNERS)
 def test_the_same_functions_work_under_a_users_jit_vmap_and_scan(name):
     model = jaxpomdp.load("tiger")
@@ -127,72 +184,12 @@ def test_the_same_functions_work_under_a_users_jit_vmap_and_scan(name):
     def run(key):
         first, rest = jax.random.split(key)
         start = environment.init(first), learner.init(model.num_messages, model.num_actions)
-        return learner.policy(jax.lax.scan(step, start, jax.random.split(rest, 5000))[0][1])
+        return learner.policy(jax.lax.scan(step, start, jax.random.split(rest, 20_000))[0][1])
 
     policies = jax.jit(jax.vmap(run))(jax.random.split(jax.random.key(0), 8))
     assert np.median(exact.average_reward(model, policies)) > -10  # The uniform policy gets -30.3.
 
 
-@pytest.mark.parametrize(
-    "learner",
-    [
-        Default(),
-        QLearning(exploration=0.5, step_size=0.02),
-        Sarsa(exploration=0.4, trace_decay=0.5),
-        Olpomdp(trace_decay=0.8),
-    ],
-    ids=lambda learner: type(learner).__name__,
-)
-def test_learners_find_the_optimum_of_a_fully_observed_model(learner):
-    # Moving on costs at first, and pays at the end of the chain; going back pays a little at once.
-    moves = 0.9 * np.eye(4)[[[0, 0, 0, 0], [1, 2, 3, 0]]] + 0.1 * np.eye(4)
-    model = Model.from_arrays(moves, None, [[0.1, 0.1, 0.1, 0.1], [-0.1, -0.1, -0.1, 3]])
-    greedy = np.eye(2)[jaxpomdp.sweep(model, learner, 32, 200_000, test_steps=0).policy.argmax(axis=-1)]
-    assert np.median(exact.average_reward(model, greedy)) == pytest.approx(exact.fully_observed_bound(model))
-
-
-def test_the_default_finds_the_corridors_best_probability():
-    result = jaxpomdp.sweep("corridor", seeds=128)
-    assert abs(np.median(result.policy[:, 0, 1]) - (2 - 2**0.5)) < 0.02
-    assert result.done.mean() > 0.8
-
-
-@pytest.mark.parametrize("name", ["1d", "4x3", "cheese", "shuttle", "loadunload", "parr95", "tiger", "voicemail"])
-def test_the_default_scores_near_the_best_on_small_models(name):
-    score = jaxpomdp.sweep(public(name), seeds=128, test_steps=0).score
-    assert np.median(score) >= 0.98 and np.quantile(score, 0.1) >= 0.9
-
-
-def test_the_default_learns_to_use_a_memory():
-    result = jaxpomdp.sweep(jaxpomdp.with_memory(jaxpomdp.load("4x3"), 2), seeds=128, test_steps=0)
-    assert np.median(result.score) >= 0.95
-
-
-def test_trials_leave_a_local_maximum():
-    result = jaxpomdp.sweep(
-        jaxpomdp.random_model(seed=40, branching=1, noise=0.02), Default(trials=[0, 0.33]), 64, test_steps=0
-    )
-    without, with_trials = np.median(result.score, axis=1)
-    assert without < 0.9 < with_trials
-
-
-@pytest.mark.parametrize(("scale", "offset"), [(1e-4, 0), (1e4, 0), (1, 1000), (1e-4, 1000)])
-def test_the_default_ignores_the_scale_and_offset_of_rewards(scale, offset):
-    T, O, R, start = dense(jaxpomdp.load("4x3"))  # noqa: E741
-    plain, changed = (
-        jaxpomdp.sweep(Model.from_arrays(T, O, rewards, start), seeds=128, steps=100_000, test_steps=0)
-        for rewards in (R, scale * R + offset)
-    )
-    difference = (changed.average_reward - offset) / scale - plain.average_reward
-    assert abs(difference.mean()) <= 4 * difference.std() / len(difference) ** 0.5 + 1e-7
-    assert np.median(changed.score) > 0.97
-    np.testing.assert_allclose((changed.earned.mean(0) - offset) / scale, plain.earned.mean(0), atol=2e-3)
-
-
-def test_the_default_does_not_know_the_length_of_its_run():
-    short, long = (jaxpomdp.sweep("4x3", seeds=8, steps=steps, test_steps=0) for steps in (50_000, 200_000))
-    np.testing.assert_array_equal(short.curve, long.curve[:, : len(short.steps)])
-
-
 def test_every_setting_of_every_learner_has_a_range():
-    assert all("range" in field.metadata for kind in LEARNERS.values() for field in dataclasses.fields(kind))
+    fields = [field for kind in LEARNERS.values() for field in dataclasses.fields(kind) if field.name != "outline"]
+    assert all(field.metadata["range"][0] <= field.default <= field.metadata["range"][1] for field in fields)

@@ -7,6 +7,7 @@ from scipy import stats
 import jaxpomdp
 from jaxpomdp import Model, Study, report
 from jaxpomdp.learners import Default, Online
+from jaxpomdp.report.controller import Controller
 from tests.helpers import dense
 
 NAMES = ["$x_1$", "_[a]<b>", r"50% \frac&|"]
@@ -32,6 +33,7 @@ def test_the_interquartile_mean_is_scipys_and_counts_failures_as_worst():
     assert report.interquartile_mean(np.array([np.nan, 1, 2, 3])) == 1.5
 
 
+@pytest.mark.long
 def test_the_bootstrap_is_paired_by_seed_and_stratified_over_models(study):
     base = study[study.models[0], "online"]
     span = base.reference.best_found - base.reference.uniform
@@ -42,10 +44,36 @@ def test_the_bootstrap_is_paired_by_seed_and_stratified_over_models(study):
 
     noise = np.random.default_rng(0).uniform(size=16)
     first, second = report.compare(Study([made("m", "a", noise), made("m", "b", noise + 0.01)]))
-    assert first.label == "b" and first.value.high - first.value.low > 0.2
-    np.testing.assert_allclose(second.behind, 0.01)
+    assert first.label == "b" and first.value.high - first.value.low > 0.2 * span
+    np.testing.assert_allclose(second.behind, 0.01 * span)  # On one model, values are compared.
     [only] = report.compare(Study([made("easy", "a", np.ones(16)), made("hard", "a", np.zeros(16))]))
     np.testing.assert_allclose(only.value, 0.5)
+
+
+def test_too_few_seeds_get_no_interval():
+    assert np.isnan(report.median_interval(np.arange(5.0))[1:]).all()
+    assert report.median_interval(np.arange(6.0)) == (2.5, 0, 5)
+
+
+@pytest.mark.long
+def test_runs_of_unequal_length_are_compared_at_a_common_step(study):
+    short = study[study.models[0], "online"]
+    # This one is worse at every step that they share, and better only at its end.
+    curve = np.column_stack([short.curve - 1, short.value + 1])
+    info = short.info | {"learner": "longer", "steps_asked": 10_000}
+    longer = dataclasses.replace(short, steps=np.append(short.steps, 10_000), curve=curve, info=info)
+    first, second = report.compare(Study([longer, short]))
+    assert (first.label, first.steps, second.behind.value) == ("online", 5000, pytest.approx(1))
+    assert "at 5,000 steps" in report.comparison_table([first, second]).header[1]
+
+
+def test_a_controller_shows_only_what_it_reaches():
+    model = jaxpomdp.with_memory(jaxpomdp.load("two-state"), 3)
+    # It takes the two actions in turn, by memory states 0 and 1.
+    policy = jaxpomdp.Policy(np.eye(6)[[1, 3, 2]], model.messages, model.actions)
+    controller = Controller(policy, jaxpomdp.exact.values(model, policy).message_probability, model.memory)
+    assert [row[::2] for row in controller.table().rows] == [["0", "50%"], ["1", "50%"]]
+    assert set(controller.edges()) == {(0, 1), (1, 0)}
 
 
 def test_tables_escape_names():
@@ -63,16 +91,21 @@ def test_tables_escape_names():
     ]
 
 
+@pytest.mark.long
 def test_plots_take_and_return_axes_and_show_the_numbers(study):
     figure = pytest.importorskip("matplotlib.figure").Figure()
     result = study[study.models[0], "_$ours$"]
     curves, grid = figure.subplots(2)
     assert report.plot_curves(result.sel(step_size=0.01, horizon=5), curves) is curves
     np.testing.assert_allclose(curves.lines[0].get_ydata(), np.median(result.curve[1, 1], axis=0))
-    assert [line.get_ydata()[0] for line in curves.lines[1:]] == pytest.approx([10, -1, -1, -91 / 3])
-    np.testing.assert_allclose(report.plot_grid(result, grid).images[0].get_array(), np.median(result.score, axis=-1))
+    legend = [text.get_text() for text in curves.get_legend().get_texts()]
+    assert {"best found: -1", "uniform: -30.33", "80% of the seeds", "95% interval of the median"} <= set(legend)
+    regret = report.plot_curves(result.sel(step_size=0.01, horizon=5), figure.add_subplot(), measure="regret")
+    np.testing.assert_allclose(regret.lines[0].get_ydata(), -1 - curves.lines[0].get_ydata())
+    np.testing.assert_allclose(report.plot_grid(result, grid).images[0].get_array(), np.median(result.value, axis=-1))
 
 
+@pytest.mark.long
 def test_a_report_has_every_figure_with_names_as_typed(study, tmp_path):
     matplotlib = pytest.importorskip("matplotlib")
     with matplotlib.rc_context({"svg.fonttype": "none"}):
@@ -81,7 +114,7 @@ def test_a_report_has_every_figure_with_names_as_typed(study, tmp_path):
         "curves", "scores", "policy", "grid", "comparison", "summary", "results",
     }  # fmt: skip
     assert {path.suffix for path in written} == {".png", ".pdf", ".svg", ".md", ".tex", ".csv"}
-    assert sorted(written) == sorted(tmp_path.iterdir())
+    assert sorted(written) == sorted(tmp_path.glob("[!.]*"))
     policy, curves = (next(tmp_path.glob(f"{kind}-*.svg")).read_text() for kind in ("policy", "curves"))
     assert all(text in policy for text in (">$x_1$<", ">_[a]&lt;b&gt;<", "50% \\frac&amp;|"))
     assert ">_$ours$ step_size=0.003 horizon=2<" in curves and ">$\\bad{$<" in curves

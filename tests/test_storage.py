@@ -1,4 +1,4 @@
-"""Saved results, checkpoints and policies. tests/fixtures/v1 holds version 1 of each: never remake it."""
+"""Saved results, checkpoints and policies. tests/fixtures holds each released version: never remake one."""
 
 import json
 import shutil
@@ -9,11 +9,13 @@ import pytest
 
 import jaxpomdp
 from jaxpomdp import ArchiveError, Model, exact
+from jaxpomdp.exact.problem import pose
 from jaxpomdp.learners import LEARNERS, Default
 from jaxpomdp.storage import archive
 from tests.helpers import ROOT, assert_same_result
 from tests.test_sweep import Corridor, Fixed
 
+pytestmark = pytest.mark.long
 FIXTURES = ROOT / "tests" / "fixtures" / "v1"
 
 
@@ -35,7 +37,7 @@ def test_version_1_results_open_and_checkpoints_go_on(learner, tmp_path):
     np.testing.assert_allclose(stored.average_reward, exact.average_reward(jaxpomdp.load("tiger"), stored.policy))
     assert stored.reference.best_found == pytest.approx(-1)
     resumed = jaxpomdp.sweep("tiger", learner, 2, 5000, out=folder, test_steps=0)
-    np.testing.assert_allclose(resumed.curve[:, :2], stored.curve, rtol=1e-4)
+    np.testing.assert_allclose(resumed.curve[:, :2], stored.curve, rtol=0.02 if learner == "default" else 1e-4)
     assert not resumed.failed.any()
 
 
@@ -54,7 +56,6 @@ STORED = {
 }
 
 
-@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::jaxpomdp.SweepWarning")
 @pytest.mark.parametrize("name", STORED)
 def test_a_version_1_run_goes_on_from_its_own_policies_and_step_count(name, tmp_path):
@@ -63,17 +64,16 @@ def test_a_version_1_run_goes_on_from_its_own_policies_and_step_count(name, tmp_
     steps = int(stored.steps[-1])
     with archive.reading(folder / "checkpoint-0000000000.npz", "checkpoint") as (_, arrays):
         np.testing.assert_allclose(np.moveaxis(arrays["policy"], -1, 0).ravel(), stored.policy.ravel(), atol=1e-6)
-    for more in 500, 1000:
+    for more in 1000, 2000:
         resumed = jaxpomdp.sweep(**STORED[name], steps=steps + more, out=folder)
         assert resumed.info["revisions"] == [[0, 1], [steps, Default.revision]]
     np.testing.assert_array_equal(resumed.curve[..., : len(stored.steps) - 1], stored.curve[..., :-1])
-    np.testing.assert_allclose(resumed.policy, stored.policy, atol=0.1)
-    np.testing.assert_allclose(resumed.earned[..., -1], stored.earned[..., -1], atol=0.03, rtol=0.03)
+    assert np.abs(resumed.policy - stored.policy).mean() < 0.05
+    np.testing.assert_allclose(resumed.earned[..., -1], stored.earned[..., -1], atol=0.005, rtol=0.05)
     if stored.reference:
         assert resumed.reference.uniform == pytest.approx(stored.reference.uniform, rel=1e-12)
 
 
-@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::jaxpomdp.SweepWarning")
 def test_a_version_1_study_and_a_users_learner_go_on(tmp_path):
     study, own = (shutil.copytree(FIXTURES / name, tmp_path / name) for name in ("study", "own-learner"))
@@ -82,6 +82,51 @@ def test_a_version_1_study_and_a_users_learner_go_on(tmp_path):
     assert jaxpomdp.sweep("corridor", Fixed(chance=0.3), 2, 3000, out=own).info["revisions"] == [[0, 1]]
     with archive.reading(own / "checkpoint-0000000000.npz", "checkpoint") as (_, arrays):
         assert arrays["run.learner"].tolist() == [[3000, 3000]]  # It counts its steps.
+
+
+def test_a_version_1_run_that_stopped_between_two_of_todays_blocks_goes_on(tmp_path):
+    folder = shutil.copytree(FIXTURES / "trials", tmp_path / "run")
+    stored, [path] = jaxpomdp.load_result(folder), folder.glob("checkpoint-*")
+    arrays, steps = dict(np.load(path)), int(stored.steps[-1])
+    header = json.loads(arrays["header"].tobytes()) | {"steps": steps + 250}
+    np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    resumed = jaxpomdp.sweep("4x3", seeds=4, steps=steps + 2000, out=folder)
+    assert resumed.steps[-1] == steps + 2000 and resumed.info["revisions"][-1] == [steps + 250, Default.revision]
+    np.testing.assert_allclose(resumed.earned[:, -1], stored.earned[:, -1], atol=0.003)
+
+
+VERSION_2 = {
+    "episodes": {"model": jaxpomdp.with_memory(jaxpomdp.load("tmaze:2"), 2), "record": ["horizon", "state"]},
+    "copies": {"model": "4x3", "copies": 32, "discount": 0.9},
+    "own-environment": {"model": Corridor(), "objective": "average"},
+    "sarsa": {"model": "tiger", "learner": "sarsa", "objective": "episode", "restart": 5},
+}
+
+
+@pytest.mark.parametrize("name", VERSION_2)
+def test_a_version_2_run_opens_and_goes_on(name, tmp_path):
+    folder = shutil.copytree(FIXTURES.with_name("v2") / name, tmp_path / "run")
+    stored = jaxpomdp.load_result(folder)
+    if stored.reference:
+        model = VERSION_2[name]["model"]
+        problem = pose(
+            jaxpomdp.load(model) if isinstance(model, str) else model,
+            stored.objective,
+            restart=VERSION_2[name].get("restart", True),
+        )
+        np.testing.assert_allclose(stored.value, exact.value(problem.model, stored.policy, stored.objective))
+    resumed = jaxpomdp.sweep(**VERSION_2[name], seeds=2, steps=int(stored.steps[-1]) + 1, out=folder)
+    np.testing.assert_array_equal(resumed.curve[..., : len(stored.steps) - 1], stored.curve[..., :-1])
+    np.testing.assert_allclose(resumed.policy, stored.policy, atol=0.15)
+    assert resumed.steps[-1] > stored.steps[-1] and resumed.recorded.keys() == stored.recorded.keys()
+
+
+def test_a_shorter_run_does_not_replace_a_result_whose_checkpoints_are_gone(run):
+    (run / "checkpoint-0000000000.npz").unlink()
+    before = contents(run)
+    with pytest.raises(ValueError, match="at step 3,000"):
+        jaxpomdp.sweep("tiger", seeds=3, steps=1000, out=run)
+    assert contents(run) == before
 
 
 def test_a_checkpoint_holds_the_hidden_state_and_is_tied_to_its_learners_revision(run, monkeypatch):
@@ -100,7 +145,7 @@ def test_a_version_1_policy_opens():
     assert (policy.actions, policy.table.tolist()) == (("left", "right"), [[0.4, 0.6]])
 
 
-@pytest.mark.parametrize(("learner", "lengths"), [("default", (3100, 20_000, 45_000)), ("sarsa", (777, 1000, 3001))])
+@pytest.mark.parametrize(("learner", "lengths"), [("default", (3100, 50_000, 125_000)), ("sarsa", (777, 1000, 3001))])
 def test_an_extended_run_equals_an_unbroken_one(learner, lengths, tmp_path):
     for steps in lengths:
         extended = jaxpomdp.sweep("4x3", learner, 130, steps, out=tmp_path)
@@ -112,19 +157,19 @@ def test_an_extended_run_equals_an_unbroken_one(learner, lengths, tmp_path):
 @pytest.mark.parametrize("age", [2**31, 2**32])
 def test_a_run_crosses_the_end_of_32_bit_step_counts(age, tmp_path):
     """A real checkpoint is aged to just before `age`. Past it, the learners must keep their policies."""
-    young = jaxpomdp.sweep("4x3", Default(trials=0), seeds=8, steps=200_000, out=tmp_path, test_steps=0)
-    [path], steps = tmp_path.glob("checkpoint-*"), age // 250 * 250 - 5000
+    young = jaxpomdp.sweep("4x3", Default(trials=0), seeds=8, steps=200_000, out=tmp_path, test_steps=0, record_at=[])
+    [path], steps = tmp_path.glob("checkpoint-*"), age // 1000 * 1000 - 5000
     with archive.reading(path, "checkpoint") as (header, stored):
         arrays = {name: stored[name] for name in stored if name != "header"}
     arrays["run.step.0"][:] = steps
-    for name in "blocks", "running.age", "waiting.age", "review":
-        arrays[f"run.learner.{name}"] += (steps - 200_000) // 250
+    for name in "blocks", "running.ascent.age", "waiting.ascent.age", "review":
+        arrays[f"run.learner.{name}"] += (steps - 200_000) // 1000
     arrays["run.earned.value"] *= steps / 200_000
-    for name in "history.curve", "history.earned":
-        arrays[name] = np.resize(arrays[name], (20, 8))  # The points from 1,000 to 2·10⁹.
     archive.write(path, "checkpoint", header | {"steps": steps}, arrays)
 
-    aged = jaxpomdp.sweep("4x3", Default(trials=0), seeds=8, steps=steps + 10_000, out=tmp_path, test_steps=0)
+    aged = jaxpomdp.sweep(
+        "4x3", Default(trials=0), seeds=8, steps=steps + 10_000, out=tmp_path, test_steps=0, record_at=[]
+    )
     with archive.reading(path, "checkpoint") as (header, stored):
         assert (stored["run.step.0"] + stored["run.step.1"].astype(np.int64) * 2**32 == steps + 10_000).all()
         gained = sum(

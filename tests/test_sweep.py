@@ -13,9 +13,10 @@ import jaxpomdp
 from jaxpomdp import Model, SweepWarning, Transition, exact
 from jaxpomdp.learners import LEARNERS, Default, Online
 from jaxpomdp.sweeps import memory
-from tests.helpers import ENVIRONMENT, assert_mean, assert_same_result, compilations, public, random_arrays
+from tests.helpers import ENVIRONMENT, assert_mean, assert_same_result, compilations, random_arrays
 
-STEPS = 40_000  # Past the first trial.
+pytestmark = pytest.mark.long
+STEPS = 120_000  # Past the first trial.
 
 
 @jax.tree_util.register_dataclass
@@ -68,7 +69,7 @@ def gridded():
 def test_a_grid_has_named_axes_and_exact_scores(gridded):
     assert list(gridded.axes) == ["step_size", "horizon", "seed"]
     assert gridded.policy.shape == (2, 3, 5, 6, 4)
-    assert gridded.steps.tolist() == [1000, 2000, 5000, 10_000, 20_000, STEPS]
+    assert gridded.steps.tolist() == [1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000, STEPS]
     np.testing.assert_array_equal(gridded.average_reward, exact.average_reward(jaxpomdp.load("4x3"), gridded.policy))
     assert gridded.info["model_hash"] == jaxpomdp.load("4x3").hash
     assert gridded.info["versions"]["jax"] == jax.__version__
@@ -135,8 +136,10 @@ def test_a_users_learner_runs_and_earns_its_exact_value():
 
 
 def test_the_test_for_being_done_needs_no_model_and_has_honest_errors():
-    result = jaxpomdp.sweep(Corridor(), Fixed(chance=[0.3, 2 - 2**0.5]), 128, 10**4, test_steps=20_000)
-    assert not result.done[0].any() and result.done[1].mean() > 0.9
+    result = jaxpomdp.sweep(
+        Corridor(), Fixed(chance=[0.3, 2 - 2**0.5]), 128, 10**4, test_steps=40_000, objective="average"
+    )
+    assert not (result.done | result.undecided)[0].any() and (result.done | result.undecided)[1].mean() > 0.9
     assert (result.advantage[0, :, 0, 1] > 0).all()
     for values, errors in (
         (result.advantage[..., 0, 1], result.advantage_error[..., 0, 1]),
@@ -149,10 +152,23 @@ def test_the_test_for_being_done_needs_no_model_and_has_honest_errors():
     assert result.reference is None and np.isnan(result.score).all()
 
 
+@pytest.mark.parametrize("name", ["4x3", "cheese", "corridor"])
+def test_no_untrained_learner_is_done_and_a_trained_one_is(name):
+    assert not jaxpomdp.sweep(name, seeds=128, steps=0).done.any()
+    trained = jaxpomdp.sweep(name, seeds=128, record_at=[])
+    assert not (trained.done & trained.undecided).any()
+    assert trained.done.mean() > 0.5 if name != "corridor" else (trained.done | trained.undecided).mean() > 0.8
+
+
 def test_the_default_learns_in_a_users_environment():
-    assert np.median(jaxpomdp.sweep(Corridor(), seeds=32, steps=200_000).policy[:, 0, 1]) == pytest.approx(
-        0.586, abs=0.03
-    )
+    result = jaxpomdp.sweep(Corridor(), seeds=32, steps=200_000, objective="average")
+    assert np.median(result.policy[:, 0, 1]) == pytest.approx(2 - 2**0.5, abs=0.03)
+
+
+def test_a_run_with_nothing_to_learn_from_says_so():
+    with pytest.warns(SweepWarning) as notes:
+        jaxpomdp.sweep(Corridor(), Fixed(chance=0.0), 2, 100)
+    assert all(any(words in str(note.message) for note in notes) for words in ("a reward vary", "an episode end"))
 
 
 def test_a_learner_that_turns_nan_is_reported_and_not_averaged_in():
@@ -161,7 +177,7 @@ def test_a_learner_that_turns_nan_is_reported_and_not_averaged_in():
     assert result.failed.tolist() == [[True] * 4, [False] * 4]
     assert np.isnan(result.policy[0]).all() and not result.done[0].any()
     assert np.isfinite(result.curve[0, :, 0]).all()
-    assert "failed" in jaxpomdp.report.summary_table(jaxpomdp.Study([result])).rows[0][2]
+    assert "failed" in jaxpomdp.report.summary_table(jaxpomdp.Study([result])).rows[0][3]
 
 
 @pytest.mark.parametrize("environment", [Corridor(prize=np.nan), Corridor(shown=1)])
@@ -170,20 +186,13 @@ def test_a_faulty_environment_fails_its_learners(environment):
         assert jaxpomdp.sweep(environment, Fixed(), 2, 100).failed.all()
 
 
-@pytest.mark.parametrize("name", ["4x3-terminating", "tmaze5", "shuttle-terminating"])
-def test_models_that_end_are_restarted_and_learned(name):
-    model = public(name)
+def test_under_the_average_reward_a_model_that_ends_is_restarted():
+    model = jaxpomdp.load("tmaze")
     with pytest.warns(SweepWarning, match="terminal"):
-        result = jaxpomdp.sweep(model, seeds=32, steps=500_000, test_steps=0)
-    restarted = jaxpomdp.with_restarts(model)
-    np.testing.assert_array_equal(result.return_per_episode, exact.return_per_episode(restarted, result.policy))
+        result = jaxpomdp.sweep(model, seeds=32, steps=200_000, objective="average", test_steps=0)
+    np.testing.assert_array_equal(result.value, exact.average_reward(jaxpomdp.with_restarts(model), result.policy))
+    np.testing.assert_allclose(result.value, result.return_per_episode / (result.length + 1))  # The restart is a step.
     assert np.median(result.score) > 0.9
-
-
-def test_tag_avoid_learns_to_catch():
-    with pytest.warns(SweepWarning, match="terminal"):
-        result = jaxpomdp.sweep(public("tag_avoid"), seeds=8, test_steps=0)
-    assert np.median(result.average_reward) > -0.9  # Walking about and never catching pays -1 a step.
 
 
 def test_without_restarts_a_flat_model_gets_no_score():

@@ -303,7 +303,7 @@ def test_init_and_advance_compose_with_jit_scan_and_sharding():
         learner = Default(step_size=step_size)
 
         def stretch(run, _):
-            run = jaxpomdp.advance(environment, learner, run, 4)
+            run = jaxpomdp.advance(environment, learner, run, 2)
             return run, jaxpomdp.policies(environment, learner, run)
 
         run = jaxpomdp.init(environment, learner, 3, 64)
@@ -312,9 +312,9 @@ def test_init_and_advance_compose_with_jit_scan_and_sharding():
         )
         return jax.lax.scan(stretch, jax.lax.with_sharding_constraint(run, split), length=2)[1]
 
-    wanted = jaxpomdp.sweep(maze, Default(step_size=0.01), 64, 2000, seed=3, test_steps=0, record=["policy"]).recorded[
-        "policy"
-    ]
+    wanted = jaxpomdp.sweep(
+        maze, Default(step_size=0.01), 64, 4000, seed=3, test_steps=0, record=["policy"], record_at=[2000]
+    ).recorded["policy"]
     assert (np.abs(np.swapaxes(curve(0.01), 0, 1) - wanted).max(axis=(1, 2, 3)) < 1e-4).mean() > 0.9
     run = jaxpomdp.advance(Corridor(), Fixed(0.3), jaxpomdp.init(Corridor(), Fixed(0.3), jax.random.key(0), 2), 7)
     assert run.learner.tolist() == [[7, 7]] and pickle.loads(pickle.dumps(run)).step[0].tolist() == [7, 7]

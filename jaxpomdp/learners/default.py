@@ -158,7 +158,7 @@ class Default(BuiltIn):
         (own, record), block, blocks = state.running, self._block(state), state.blocks + 1
         new, trace = returns.pooled(new, state.trace, self._discounts(state)[-1])
         offered = self.offered(own.policy.shape)
-        known, shock = penalties.noted(state.penalties, new, own.centre, highest, offered, self.episodic)
+        known, shock = penalties.noted(state.penalties, new, own.centre, highest, own.policy, self.episodic)
         # The first block only shows where the rewards lie. Like one with a shock, it is then dropped.
         dropped = shock | (state.penalties.highest == -jnp.inf)
         record = where(dropped, record, record.plus(new.passed + own.centre * block, new.ticks))
@@ -188,7 +188,9 @@ class Default(BuiltIn):
         loses, won = due & ~wins & ~goes_on, jnp.where(due & wins, blocks, state.won)
         running = where(loses, champion, state.running)
         share = jnp.where(
-            running.record.is_barren, trials.SEARCHING, trials.share(self.trials, blocks, won, self._block(state))
+            running.record.is_barren,
+            trials.SEARCHING,
+            trials.share(self.trials, blocks, won, self._block(state), self.outline.memory),
         )
         review = jnp.where(goes_on, 2 * age, running.ascent.age + age * (1 - share) / share)
         return state._replace(

@@ -4,7 +4,7 @@ Their rewards would drown every other difference. So they enter no other step's 
 reported policy leaves them out.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
@@ -15,6 +15,7 @@ from jaxpomdp.numerics.xla import own_loop
 
 REPAYMENT = 250  # Steps of the highest reward, in place of the least that the best actions pay.
 MEMORY = 2  # Visits. A fee that is paid once must not mark its action for long.
+USUAL = 0.1  # Of the likeliest action's probability. One lucky reward of a rarer action sets no standard.
 EXCUSES = 3  # Shocks from actions that had seemed harmless. Any more are part of the task.
 Pairs = Bool[Array, "messages actions *learners"]
 
@@ -32,14 +33,14 @@ def none_known(table: PerPair) -> Penalties:
 
 
 def noted(
-    old: Penalties, new: BlockSums, centre: PerLearner, highest: PerLearner, offered: Any, episodic: bool
+    old: Penalties, new: BlockSums, centre: PerLearner, highest: PerLearner, policy: PerPair, episodic: bool
 ) -> tuple[Penalties, Bool[Array, "*learners"]]:
     """Take in a block, and say whether it brought a shock: a cost of that size which has got into its returns."""
     mean, untried = centre + ratio_or_zero(new.rewards, new.visits), old.reward == jnp.inf
     recent = jnp.where(untried, mean, mean + (old.reward - mean) * (MEMORY / (MEMORY + new.visits)))
     reward, highest = own_loop(lambda: jnp.where(new.visits > 0, recent, old.reward)), jnp.maximum(old.highest, highest)
-    # Of the rows in which every action has been tried, the one whose best pays least. An ended episode pays 0.
-    least = -largest(-largest(jnp.where(offered, reward, -jnp.inf), 1), 0)[0, 0]
+    # Of the rows in which every usual action has been tried, the one whose best pays least. An ended episode pays 0.
+    least = -largest(-largest(jnp.where(policy >= USUAL * largest(policy, 1), reward, -jnp.inf), 1), 0)[0, 0]
     low, high = (jnp.minimum(least, 0), jnp.maximum(highest, 0)) if episodic else (least, highest)
     limit = own_loop(lambda: jnp.where(least < jnp.inf, low - REPAYMENT * jnp.abs(high - low), -jnp.inf))
     hopeless = reward < limit

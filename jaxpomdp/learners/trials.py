@@ -12,7 +12,7 @@ from jaxtyping import Array
 from jaxpomdp import simplex
 from jaxpomdp.learners.ascent import UNIT, Ascent, span
 from jaxpomdp.numerics import streams
-from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, one_hot, ratio_or_zero, sum_along
+from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, one_hot, ratio_or_zero, sum_along, table_sum
 from jaxpomdp.protocols import Flag
 
 TRIAL = 700  # A trial's first length in steps, at time 1.
@@ -21,7 +21,8 @@ WIN, HOPE = 2.0, 2.5  # Standard errors: the lead that wins, and the lag that en
 FEW_BLOCKS = 6.0  # A lead measured over n blocks needs FEW_BLOCKS / n more, since its standard error is uncertain too.
 DISTINCT = 0.15  # A challenger nearer than this to the champion, in total variation, is climbing the same hill.
 SOFTENING = 0.04  # The share of the uniform policy in a challenger.
-GRAPHS = 0.7  # With memory: the share of challengers that are sparse graphs, and of those graphs' rows that keep it.
+GRAPHS = 0.7  # With memory: the share of challengers that are sparse graphs.
+KEEPING = 0.9  # In such a graph, the chance that a common message leaves the memory as it is.
 SEARCHING = 0.9  # The share of steps for trials while the champion has never been paid anything.
 
 
@@ -72,9 +73,12 @@ def is_distinct(challenger: Ascent, champion: Ascent) -> Flag:
     return sum_along(champion.share * distances, 0)[0] > DISTINCT
 
 
-def share(most: PerLearner, blocks: PerLearner, won: PerLearner, block: int) -> PerLearner:
-    """Of the steps, for trials. It falls as √(t_won / t) while they keep failing, so what they cost vanishes."""
-    return most * jnp.sqrt(jnp.minimum(jnp.maximum(won, UNIT / block) / blocks, 1))
+def share(most: PerLearner, blocks: PerLearner, won: PerLearner, block: int, memory: int) -> PerLearner:
+    """Of the steps, for trials. It falls as √(t_won / t) while they keep failing, so what they cost vanishes.
+
+    Only a trial can find a use for memory, so there are that many times as many with it.
+    """
+    return most * jnp.minimum(memory * jnp.sqrt(jnp.maximum(won, UNIT / block) / blocks), 1)
 
 
 def first_length(blocks: PerLearner, block: int) -> PerLearner:
@@ -96,7 +100,7 @@ def challenger(champion: Ascent, uniform: PerPair, memory: int, key: tuple[Bits,
 
 
 def _sparse_graph(champion: Ascent, drawn: PerPair, memory: int, bits: tuple[Bits, Bits]) -> PerPair:
-    """Each row writes one memory state, most often the one that it read.
+    """Each row writes one memory state: a common message most often the one that it read, and a rare one any.
 
     A memory that is written at random tells nothing, so no gradient leads to reading it: the uniform policy is a
     saddle. The actions are the champion's for that message, whatever its memory, or else those `drawn`.
@@ -104,10 +108,11 @@ def _sparse_graph(champion: Ascent, drawn: PerPair, memory: int, bits: tuple[Bit
     messages, _, *learners = drawn.shape
     weighed = (sum_along(champion.visits, 1) + 1e-3) * champion.average
     usual = weighed.reshape(messages // memory, memory, -1, memory, *learners).sum(axis=(1, 3))
+    common = jnp.minimum(len(usual) * sum_along(usual, 1)[:, 0] / table_sum(usual), 1)
     usual, chance = jnp.repeat(usual / sum_along(usual, 1), memory, axis=0), simplex.uniform(bits[0])
     acts = jnp.where(chance[0] < 0.5, usual, drawn.reshape(messages, -1, memory, *learners).sum(axis=2))
     read = jnp.arange(messages, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners)) % memory
-    written = jnp.where(jnp.repeat(chance[1::memory], memory, axis=0) < GRAPHS, read, bits[1][1:] % memory)
+    written = jnp.where(jnp.repeat(chance[1::memory] < KEEPING * common, memory, axis=0), read, bits[1][1:] % memory)
     return (acts[:, :, None] * _rows_at(written, memory)[:, None]).reshape(drawn.shape)
 
 

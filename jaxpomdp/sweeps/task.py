@@ -66,16 +66,17 @@ def prepare(source: Model | BlockEnvironment, options: Options, stored: dict[str
     problem = pose(
         as_in_format_1(source) if format_1 else source, options.objective, options.discount, options.restart, rule
     )
-    model, offset = problem.model, 0.0 if problem.objective.episodic else _offset(problem.model)
+    model, offset = problem.model, 0.0 if problem.objective.episodic else _offset(problem.model, format_1)
     sampler = environment(model, problem.objective, offset=offset)
     return Task(model.name, sampler, model.messages, model.actions, model.memory, problem, offset, format_1=format_1)
 
 
-def _offset(model: Model) -> float:
-    """It comes from the bulk of the rewards, whatever a few others are."""
-    rewards = model.mean_reward[model.possible]
+def _offset(model: Model, format_1: bool) -> float:
+    """It comes from the bulk of the rewards, whatever a few others are. Format 1 took it from them all."""
+    bulk = rewards = model.mean_reward[model.possible]
     distance = np.abs(rewards - np.median(rewards))
-    bulk = rewards[distance <= 1e3 * np.quantile(distance[distance > 0], 0.1)] if distance.any() else rewards
+    if not format_1 and (differs := distance > 1e-12 * np.abs(rewards)).any():  # By more than rounding.
+        bulk = rewards[distance <= 1e3 * np.quantile(distance[differs], 0.1)]
     return float(bulk.min()) if np.abs(bulk).min() > FAR * np.ptp(bulk) > 0 else 0.0
 
 

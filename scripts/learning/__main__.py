@@ -1,0 +1,41 @@
+"""How well the default learns. docs/learning.md has the method.
+
+    python -m scripts.learning [--public FOLDER]... [--seeds N] [--shrink N] [PART ...]
+
+Public models are looked for in the folders given, and left out if they are not there.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import jaxpomdp
+from scripts.learning import baselines, environments, models
+from scripts.learning.common import Sizes
+
+PARTS = {
+    "held-out": models.held_out,
+    "families": models.families,
+    "design": models.design,
+    "copies": models.copies,
+    "environments": environments.all_of_them,
+    "baselines": baselines.tuned,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; all if none is named")
+    parser.add_argument("--public", type=Path, action="append", default=[], metavar="FOLDER")
+    parser.add_argument("--seeds", type=int, default=128)
+    parser.add_argument("--shrink", type=int, default=1, help="divide the steps and lists by this, for a quick look")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    warnings.simplefilter("ignore", jaxpomdp.SweepWarning)
+    for name in options.parts or PARTS:
+        PARTS[name](Sizes(options.seeds, options.shrink, options.public))
+
+
+if __name__ == "__main__":
+    main()

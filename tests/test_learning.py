@@ -1,0 +1,167 @@
+"""How well the learners learn, on built-in models and in each task's own units."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import jaxpomdp
+from jaxpomdp import Model, exact
+from jaxpomdp.learners import Batch, Default, Olpomdp, Online, QLearning, Sarsa
+from tests.helpers import dense, shared
+
+pytestmark = pytest.mark.long
+BEST_4X3 = 0.047944
+
+
+def trained(model, learner=None, steps=10**6, seeds=128, **options):
+    return jaxpomdp.sweep(model, learner, seeds, steps, **{"test_steps": 0, "record_at": []} | options)
+
+
+@pytest.mark.parametrize("name", ["1d", "4x3", "cheese", "loadunload", "tiger"])
+def test_the_default_scores_near_the_best_on_the_classic_models(name):
+    score = trained(name).score
+    assert np.median(score) >= 0.99 and np.quantile(score, 0.1) >= 0.95
+
+
+def test_the_default_finds_the_corridors_best_probability():
+    assert abs(np.median(trained("corridor").policy[:, 0, 1]) - (2 - 2**0.5)) < 0.02
+
+
+def test_the_default_finishes_the_cliff_walk():
+    result = trained("cliff", seeds=32)
+    assert result.objective == "episode" and np.median(result.value) >= -15.5
+    assert np.median(result.terminated) == pytest.approx(1) and np.median(result.length) < 15.5
+
+
+@pytest.mark.parametrize(("name", "published"), [("4x3", 0.7784), ("cheese", 2.0791)])
+def test_the_default_reaches_the_published_discounted_values(name, published):
+    assert np.median(trained(name, discount=0.95).value) == pytest.approx(published, rel=0.02)
+
+
+def test_a_history_makes_it_worth_opening_a_door():
+    listening = -1 / (1 - 0.95)
+    assert np.median(trained(jaxpomdp.with_history(jaxpomdp.load("tiger"), 3), discount=0.95).value) > listening + 5
+
+
+def test_memory_carries_the_sign_down_a_long_corridor():
+    result = trained(jaxpomdp.with_memory(jaxpomdp.load("tmaze:20"), 2), steps=10**7, seeds=32)
+    assert np.median(result.value) > 1.3 * exact.solve(jaxpomdp.load("tmaze:20"), effort=1).best.value
+    assert np.median(result.score) > 0.95
+
+
+@pytest.mark.parametrize("family", [{"stay": 0.9}, {"states": 24, "messages": 6, "reach": 2, "stay": 0.5}])
+def test_more_steps_do_not_make_the_median_learner_worse(family):
+    """In both families a good policy mixes slowly."""
+    result = trained(jaxpomdp.random_model(seed=3000, **family), steps=5 * 10**6, record_at=[50_000, 500_000])
+    bounds = [jaxpomdp.report.median_interval(values) for values in result.curve.T]
+    assert all(later.high >= earlier.low for earlier, later in zip(bounds, bounds[1:], strict=False))
+    assert bounds[-1].low > bounds[0].high
+
+
+def test_trials_leave_a_local_maximum():
+    result = trained(jaxpomdp.random_model(seed=40, branching=1, noise=0.02), Default(trials=[0, 0.25]), seeds=64)
+    without, with_trials = np.median(result.score, axis=1)
+    assert with_trials > without + 0.1
+
+
+def test_trials_that_keep_failing_cost_less_and_less():
+    result = trained("4x3", steps=10**7, record_at=[300_000])
+    early, late = np.median(result.curve - result.earned, axis=0)
+    assert late < early / 2.5 and late < 0.06 * BEST_4X3
+
+
+def test_the_horizon_is_short_only_where_the_later_rewards_tell_nothing():
+    rng, ring = np.random.default_rng(0), np.roll(np.eye(30), 1, axis=1)
+    at_once = Model.from_arrays(np.full((2, 30, 30), 1 / 30), np.ones((30, 1)), rng.normal(size=(2, 30)))
+    # In a ring of 30 states, the choice in the first moves to one of two lanes, and that decides the last reward.
+    moves = np.stack([np.kron(np.eye(2), ring)] * 2)
+    moves[:, [0, 30]] = np.eye(60)[[1, 31], None]
+    rewards = np.tile(rng.normal(size=30), (2, 2)) + 3 * (np.arange(60) == 59)
+    delayed = Model.from_arrays(moves, np.eye(2)[1 * (np.arange(60) % 30 == 0)], rewards)
+    short, long = (trained(model, steps=3 * 10**6, record=["horizon"]) for model in (at_once, delayed))
+    assert np.median(short.recorded["horizon"]) < 20 < 30 < np.median(long.recorded["horizon"])
+    assert np.median(long.policy[:, 1, 1]) > 0.99
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-4, 0), (1e4, 0), (1, 1000), (1e-4, 1000)])
+def test_the_default_ignores_the_scale_and_offset_of_rewards(scale, offset):
+    T, O, R, start = dense(jaxpomdp.load("4x3"))  # noqa: E741
+    plain, changed = (trained(Model.from_arrays(T, O, paid, start), steps=200_000) for paid in (R, scale * R + offset))
+    difference = (changed.value - offset) / scale - plain.value
+    assert abs(difference.mean()) <= 4 * difference.std() / len(difference) ** 0.5 + 1e-7
+    assert np.median(changed.score) > 0.97
+    np.testing.assert_allclose((changed.earned.mean(0) - offset) / scale, plain.earned.mean(0), atol=2e-3)
+
+
+@pytest.mark.parametrize("penalty", [1e3, 1e6])
+def test_a_forbidden_action_drowns_no_other_and_is_left_out(penalty):
+    T, O, R, start = (own[[0, 1, 2, 3, 0]] if own.ndim > 1 else own for own in dense(jaxpomdp.load("4x3")))  # noqa: E741
+    R[4] = -penalty
+    result = trained(Model.from_arrays(T, O, R, start), seeds=32)
+    assert np.median(result.value) >= 0.045 and not result.policy[..., 4].any()
+    assert result.reference.best_found == pytest.approx(BEST_4X3, abs=1e-6)
+
+
+@pytest.mark.parametrize("learner", [Default(), Online(step_size=0.003), Batch()], ids=["default", "online", "batch"])
+def test_a_fee_that_is_paid_once_stops_no_learner(learner):
+    T, O, R, start = dense(maze := jaxpomdp.load("4x3"))  # noqa: E741
+    T, R = np.pad(T, [(0, 0), (0, 1), (0, 1)]), np.pad(R, [(0, 0), (0, 1), (0, 1), (0, 0)])
+    T[:, -1, :-1], R[:, -1] = start, -1e9
+    with_fee = Model.from_arrays(T, O[:, [*range(11), 0]], R, np.eye(12)[-1])
+    paying, free = (np.median(trained(model, learner, seeds=32).value) for model in (with_fee, maze))
+    assert paying > (0.045 if isinstance(learner, Default) else free - 0.02)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        Default(),
+        QLearning(exploration=0.5, step_size=0.02),
+        Sarsa(exploration=0.4, trace_decay=0.5),
+        Olpomdp(trace_decay=0.8),
+    ],
+    ids=lambda learner: type(learner).__name__,
+)
+def test_learners_find_the_optimum_of_a_fully_observed_model(learner):
+    # Moving on costs at first, and pays at the end of the chain; going back pays a little at once.
+    moves = 0.9 * np.eye(4)[[[0, 0, 0, 0], [1, 2, 3, 0]]] + 0.1 * np.eye(4)
+    model = Model.from_arrays(moves, None, [[0.1, 0.1, 0.1, 0.1], [-0.1, -0.1, -0.1, 3]])
+    greedy = np.eye(2)[trained(model, learner, 200_000, 32).policy.argmax(axis=-1)]
+    assert np.median(exact.average_reward(model, greedy)) == pytest.approx(exact.fully_observed_bound(model))
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [Default(), Online(), Batch(period=2000), QLearning(greedy=1), Sarsa(greedy=1), Olpomdp()],
+    ids=lambda learner: type(learner).__name__,
+)
+def test_every_learner_finishes_an_episode_and_takes_only_what_is_offered(learner):
+    # Waiting costs less a step than leaving, so it has the better average. The third action would pay, if offered.
+    moves, rewards = np.eye(2)[[[0, 1], [1, 1], [1, 1]]], [[-0.5, 0], [-1, 0], [5, 0]]
+    model = Model.from_arrays(moves, None, rewards, [1, 0], offered=[[1, 1, 0], [1, 1, 1]])
+    result = trained(model, learner, 100_000, 16)
+    assert result.reference.best_found == -1 and np.median(result.value) > -1.05
+    assert not result.policy[:, 0, 2].any()
+
+
+def test_one_learner_with_copies_learns():
+    result = trained("4x3", steps=2 * 10**7, seeds=2, copies=128)
+    assert result.steps[-1] == 2 * 10**7 and result.score.min() > 0.98
+
+
+def test_episodes_that_must_end_are_learned_beside_a_trap():
+    # The cheap way falls into a trap one time in ten, where nothing more is paid but the episode never ends.
+    moves = np.stack([np.eye(3)] * 2)
+    moves[:, 0] = [[0, 0.9, 0.1], [0, 1, 0]]
+    model = Model.from_arrays(moves, None, [[-1, 0, 0], [-2, 0, 0]], [1, 0, 0])
+    model = dataclasses.replace(model, must_end=True, terminal_override=np.arange(3) == 1)
+    assert np.median(trained(model, steps=50_000, seeds=8, objective="episode").value) == -2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "early"), [("query.s3", 0.95), ("learning.c2", 0.95), ("hallway2", 0.78)])
+def test_the_hard_public_models(name, early):
+    options = {"objective": "average", "record_at": [10**6]}
+    scores = trained(shared(f"hard/{name}.pomdp"), steps=10**7, seeds=256, **options).curve_of("score")
+    assert (np.nanmedian(scores, axis=0) > [early, 0.95]).all()
