@@ -1,7 +1,7 @@
 """Every `python` and `sh` block of the manual runs, page by page and in order, in a folder of its own.
 
-A block whose first line is a comment with a file's name, such as `# tiger.pomdp`, is written to that file. Blocks marked `bash` are not
-run: they install the package, need a cluster or take many minutes.
+A block whose first line is a comment with a file's name, such as `# tiger.pomdp`, is written to that file.
+Blocks marked `bash` are not run: they install the package, need a cluster or take many minutes.
 """
 
 import re

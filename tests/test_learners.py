@@ -36,8 +36,12 @@ def episodes(steps):
     ]
 
 
+def transitions(rows):
+    return Transition(*map(jnp.array, zip(*rows, strict=True)), *[None] * (7 - len(rows[0])))
+
+
 def replay(learner, rows):
-    steps = Transition(*(jnp.array(column) for column in zip(*rows, strict=True)))
+    steps = transitions(rows)
     return jax.lax.scan(
         lambda state, step: (learner.update(state, step), None), learner.init(MESSAGES, ACTIONS), steps
     )[0]
@@ -157,7 +161,7 @@ def test_online_in_episodes_climbs_the_reward_still_to_come():
 @pytest.mark.long
 def test_the_default_takes_single_steps_or_blocks_alike():
     rows, learner = logged(30_000), Default(horizon=1)
-    blocks = Transition(*(jnp.array(column).reshape(-1, 300) for column in zip(*rows, strict=True)))
+    blocks = jax.tree.map(lambda column: column.reshape(-1, 300), transitions(rows))
     by_blocks = jax.lax.scan(
         lambda state, block: (learner.update(state, block), None), learner.init(MESSAGES, ACTIONS), blocks
     )[0]

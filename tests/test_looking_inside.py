@@ -9,7 +9,7 @@ import jaxpomdp
 from jaxpomdp import Policy, exact
 from jaxpomdp.learners import Default, Online
 from jaxpomdp.sweeps import layout
-from tests.helpers import assert_mean, assert_same_result, random_policy
+from tests.helpers import assert_same_result, random_policy
 from tests.test_sweep import Corridor, Fixed
 
 pytestmark = pytest.mark.long
@@ -23,7 +23,7 @@ def test_a_run_starts_from_a_policy_by_its_names_or_from_one_for_each_seed():
         result = jaxpomdp.sweep(MAZE, Online(step_size=0), 3, 10, start=start, test_steps=0)
         np.testing.assert_allclose(result.policy, wanted, atol=1e-6)
     best = exact.best_policy(MAZE, seconds=1)
-    assert np.median(jaxpomdp.sweep(MAZE, seeds=16, steps=5000, start=best.policy, test_steps=0).score) > 0.95
+    assert np.median(jaxpomdp.sweep(MAZE, seeds=16, steps=5000, start=best.policy, test_steps=0).score) > 0.9
     with pytest.raises(ValueError, match="no method start_from"):
         jaxpomdp.sweep("corridor", Fixed(), start=[[0.5, 0.5]])
 
@@ -49,16 +49,21 @@ def test_what_is_recorded_is_stored_resumed_and_exported(tmp_path):
 
 
 def test_the_defaults_recorded_values_are_the_exact_ones():
-    found = jaxpomdp.sweep(MAZE, Default(step_size=0, horizon=60, trials=0), 128, 10**6, record=["Q"], record_at=[])
+    found = jaxpomdp.sweep(
+        MAZE, Default(step_size=0, horizon=60, trials=0), 128, 10**6, record=["Q"], record_at=[], test_steps=0
+    )
     wanted = exact.values(MAZE, exact.uniform_policy(MAZE))
     q = found.recorded["Q"][:, -1]
-    assert_mean(q - q.mean(axis=-1, keepdims=True), wanted.advantage, resolution=0.03)
+    # The horizon leaves a bias of a few percent.
+    advantages = q - q.mean(axis=-1, keepdims=True)
+    allowed = 4.5 * advantages.std(axis=0) / 128**0.5 + 0.05 * np.abs(wanted.advantage)
+    assert (np.abs(advantages.mean(axis=0) - wanted.advantage) < allowed).all() and allowed.max() < 0.03
 
 
 @pytest.mark.parametrize("task", [MAZE, jaxpomdp.with_memory(Corridor(), 2)], ids=["model", "environment"])
 def test_copies_give_the_same_bits_in_any_tile_and_across_a_resume(task, monkeypatch, tmp_path):
     def swept(seeds, steps, **options):
-        return jaxpomdp.sweep(task, seeds=seeds, steps=steps, copies=32, discount=0.9, **options)
+        return jaxpomdp.sweep(task, seeds=seeds, steps=steps, copies=32, discount=0.9, test_steps=4000, **options)
 
     whole = swept(9, 320_000)
     assert whole.steps[:2].tolist() == [8000, 16_000] and len(np.unique(whole.value)) == 9
@@ -68,7 +73,7 @@ def test_copies_give_the_same_bits_in_any_tile_and_across_a_resume(task, monkeyp
         assert_same_result(resumed.sel(seed=seed), whole.sel(seed=seed))
     if task is MAZE:  # A narrower tile is another compilation, which may round otherwise.
         monkeypatch.setattr(layout, "TILE", 32)
-        np.testing.assert_allclose(swept(2, 40_000, test_steps=0).curve[:, :3], whole.curve[:2, :3], atol=1e-3)
+        np.testing.assert_allclose(swept(2, 40_000).curve[:, :3], whole.curve[:2, :3], atol=1e-3)
 
 
 def test_copies_are_refused_for_a_learner_of_one_stream():

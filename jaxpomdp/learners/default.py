@@ -89,8 +89,11 @@ class Default(BuiltIn):
         return self.init(num_messages, num_actions, bits[0].shape)._replace(digest=bits[0], pending=None)
 
     def start_from(self, state: DefaultState, policy: PerPair, steps: PerLearner) -> DefaultState:
-        """Its steps are as short as they would be by then. A little of the uniform policy has every action tried."""
-        blocks = jnp.floor(steps / self._block(state))
+        """Its steps are as short as they would be by then, and no longer than at 10⁵, or noise would undo the policy.
+
+        A little of the uniform policy has every action tried.
+        """
+        blocks = jnp.floor(jnp.maximum(steps, UNIT) / self._block(state))
         own = ascent.start(0.99 * policy + 0.01 * self.uniform(*policy.shape), 0 * blocks)
         running = state.running._replace(ascent=own._replace(head_start=blocks, average=policy))
         return state._replace(running=running, blocks=blocks.astype(jnp.int32))
