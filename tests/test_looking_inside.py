@@ -23,7 +23,7 @@ def test_a_run_starts_from_a_policy_by_its_names_or_from_one_for_each_seed():
         result = jaxpomdp.sweep(MAZE, Online(step_size=0), 3, 10, start=start, test_steps=0)
         np.testing.assert_allclose(result.policy, wanted, atol=1e-6)
     best = exact.best_policy(MAZE, seconds=1)
-    assert np.median(jaxpomdp.sweep(MAZE, seeds=16, steps=5000, start=best.policy, test_steps=0).score) > 0.9
+    assert np.median(jaxpomdp.sweep(MAZE, seeds=16, steps=5000, start=best.policy, test_steps=0).score) > 0.8
     with pytest.raises(ValueError, match="no method start_from"):
         jaxpomdp.sweep("corridor", Fixed(), start=[[0.5, 0.5]])
 

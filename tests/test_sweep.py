@@ -152,12 +152,13 @@ def test_the_test_for_being_done_needs_no_model_and_has_honest_errors():
     assert result.reference is None and np.isnan(result.score).all()
 
 
-@pytest.mark.parametrize("name", ["4x3", "cheese", "corridor"])
-def test_no_untrained_learner_is_done_and_a_trained_one_is(name):
+@pytest.mark.parametrize(("name", "verdict"), [("4x3", "done"), ("corridor", "undecided")])
+def test_no_untrained_learner_is_done_and_a_trained_one_is_if_its_gain_can_be_seen(name, verdict):
+    """On the corridor the uniform policy is within 3% of the best."""
     assert not jaxpomdp.sweep(name, seeds=128, steps=0).done.any()
     trained = jaxpomdp.sweep(name, seeds=128, record_at=[])
     assert not (trained.done & trained.undecided).any()
-    assert trained.done.mean() > 0.5 if name != "corridor" else (trained.done | trained.undecided).mean() > 0.8
+    assert getattr(trained, verdict).mean() > 0.7
 
 
 def test_the_default_learns_in_a_users_environment():

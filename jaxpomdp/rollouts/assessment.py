@@ -10,7 +10,7 @@ from scipy import special
 
 from jaxpomdp import estimators, simplex
 from jaxpomdp.numerics import jackknife, streams, xla
-from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, largest, pick
+from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, largest, pick, sum_along
 from jaxpomdp.numerics.jackknife import STRETCHES
 from jaxpomdp.numerics.streams import Purpose, Words
 from jaxpomdp.numerics.sums import Sums
@@ -19,7 +19,7 @@ from jaxpomdp.rollouts import loop
 
 BLOCK = 250
 UNIT = STRETCHES * BLOCK  # A test is a whole number of these steps long.
-EXPLORATION = 0.02  # The share of random actions in the test for a local maximum, which must try them all.
+EXPLORATION = 0.2  # The test for a local maximum takes every action at least this often, relative to chance.
 NEGLIGIBLE = 0.01  # An action with less than this share of the likeliest one's probability counts as given up.
 SIGNIFICANCE = 0.01  # The chance of finding some advantage positive where none is.
 
@@ -53,16 +53,17 @@ def follow(
     discount: Array,
     explore: Array,
 ) -> Rollouts:
-    """Follow `policy`, with a share `explore` of random actions, for STRETCHES times `blocks` blocks.
+    """Follow `policy` for STRETCHES times `blocks` blocks, with no action below `explore` times its uniform chance.
 
+    That leaves a row that mixes all its actions as it is. With `explore` = 1 the uniform policy is followed instead.
     Under the objective "average" one more block comes first. It leaves the start behind, and its median reward is the
     offset. Where the policy is mostly followed, an action that it has given up adds its reward to no other's return.
     """
     (messages, actions, *_), episodic = policy.shape, environment.outline.objective.episodic
     offered = environment.outline.offered(messages, actions)[..., None]
-    choose = simplex.sampler(
-        (1 - explore) * policy + explore * (offered / offered.sum(axis=1, keepdims=True)).astype(np.float32)
-    )
+    uniform = (offered / offered.sum(axis=1, keepdims=True)).astype(np.float32)
+    lifted = jnp.maximum(jnp.where(explore < 1, policy, 0), explore * uniform)
+    choose = simplex.sampler(lifted / sum_along(lifted, 1))
     given_up = ((policy < NEGLIGIBLE * largest(policy, 1)) & (explore > 0) & (explore < 1)).reshape(-1, *index.shape)
     opening, key = (streams.stream(seed, index, purpose) for purpose in (Purpose.TEST_START, Purpose.TEST))
     zeros, zero = jnp.zeros_like(policy), jnp.zeros_like(policy[0, 0])
@@ -175,13 +176,23 @@ def verdict(rollouts: Rollouts, policy: np.ndarray, gained: np.ndarray, episodic
     found = jackknife.advantages(sums, np.where(policy < NEGLIGIBLE * policy.max(axis=1, keepdims=True), 0, policy))
     critical = -special.stdtrit(STRETCHES - 1, SIGNIFICANCE / (policy.shape[0] * policy.shape[1]))
     positive = (found.advantage > critical * found.advantage_error + 1e-5 * np.abs(found.action_value)).any(axis=(0, 1))
-    # Visits per step, or per episode. Pairs too rare for an error get the largest advantage that any pair could have.
     clock = rollouts.finished.episodes.sum(axis=0) if episodic else sums.steps.sum(axis=0)
-    upper = found.advantage + 2 * found.advantage_error
-    widest = np.where(np.isfinite(upper), np.abs(found.advantage) + 2 * found.advantage_error, 0).max(axis=(0, 1))
-    tried = sums.visits.sum(axis=0)
-    upper = np.where(np.isfinite(upper), upper, np.where(tried > 0, np.minimum(found.advantage + widest, widest), 0))
-    slope = (tried.sum(axis=1) * upper.max(axis=1).clip(min=0)).sum(axis=0) / clock
+    slope = _steepest(found, sums.visits.sum(axis=(0, 2)) / clock)
     size = rollouts.size.sum(axis=0) / clock
     seen = (slope < gained) & (slope <= size + 1e-6 * gained)
     return Verdict(found.advantage, found.advantage_error, ~positive & seen, ~positive & ~seen)
+
+
+def _steepest(found: jackknife.Advantages, visits: np.ndarray) -> np.ndarray:
+    """Σ_m visits(m) max_a (Q - V), plus two standard errors. The visits are per step, or per episode.
+
+    A pair too rare for an error counts as 0, with an interval as wide as any other pair's advantage or error.
+    """
+    known = np.isfinite(found.advantage_error)
+    advantage, error = (np.where(known, part, 0) for part in (found.advantage, found.advantage_error))
+    error = np.where(
+        known | np.isnan(found.advantage), error, np.maximum(error, np.abs(advantage)).max(axis=(0, 1)) / 2
+    )
+    chosen = (advantage + 2 * error).argmax(axis=1, keepdims=True)
+    advantage, error = (visits * np.take_along_axis(part, chosen, axis=1)[:, 0] for part in (advantage, error))
+    return advantage.clip(min=0).sum(axis=0) + 2 * np.sqrt((error**2).sum(axis=0))
