@@ -20,7 +20,7 @@ import pytest
 import jaxpomdp
 from jaxpomdp.cli import distributed
 from jaxpomdp.storage import archive
-from jaxpomdp.sweeps import processes, sharing
+from jaxpomdp.sweeps import links, processes, sharing
 from tests.helpers import COMMAND, ENVIRONMENT, ROOT, assert_same_result, command
 
 SEEDS, STEPS = 300, 40_000
@@ -181,7 +181,7 @@ def test_the_others_outlive_process_0_and_unequal_machines_finish_with_the_bits_
                 mark.unlink()
             wait_for(lambda: trained(tmp_path) >= {1, 2}, second)
         first.kill()
-        line = f"Error: Process 0 has died or been cut off. {processes.REMEDY}"
+        line = f"Error: Process 0 has died or been cut off. {links.REMEDY}"
         assert [ending(second), ending(third)] == [(2, [line])] * 2
     assert len(saved_steps(out)) == 2 and min(saved_steps(out)) > 0
 
@@ -217,7 +217,7 @@ def test_sigterm_writes_a_checkpoint_that_was_not_due_and_holds_the_folder_until
         second.send_signal(signal.SIGCONT)
         assert first.wait(200) == 128 + signal.SIGTERM
         assert len(saved_steps(out)) == 2  # By now a launcher would be killing the rest.
-        assert ending(second) == (2, [f"Error: Process 0 was told to stop. {processes.REMEDY}"])
+        assert ending(second) == (2, [f"Error: Process 0 was told to stop. {links.REMEDY}"])
 
 
 SCRIPT = f"""{MARKING}
@@ -351,7 +351,7 @@ def test_open_mpi_gives_the_bits_of_one(tmp_path, unbroken):
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_process_may_stand_still_for_longer_than_a_silent_machine_is_waited_for(tmp_path, unbroken):
-    port, keepalive = free_port(), processes.KEEPALIVE
+    port, keepalive = free_port(), links.KEEPALIVE
     with (
         started(train(tmp_path, STEPS, *named(port, 2, 0))) as first,
         started(train(tmp_path, STEPS, *named(port, 2, 1))) as second,
@@ -373,12 +373,12 @@ def call():
     connections = []
 
     def call(address, size, rank):
-        connections.append(processes._call(address, size, rank))
-        return view(processes.Link(size, rank, {0: connections[-1]}))
+        connections.append(links.call(address, size, rank))
+        return view(links.Link(size, rank, {0: connections[-1]}))
 
     yield call
     for connection in connections:
-        processes._hang_up(connection)
+        links._hang_up(connection)
 
 
 def view(link):
@@ -400,15 +400,15 @@ def test_records_reach_everyone_and_so_does_the_news_of_a_death(call, monkeypatc
         return records
 
     with ThreadPoolExecutor(4) as pool:
-        admitted = pool.submit(processes._admit, address, 4)
+        admitted = pool.submit(links.admit, address, 4)
         others = [call(address, 4, rank) for rank in (1, 2, 3)]
-        everyone = [view(processes.Link(4, 0, admitted.result())), *others]
+        everyone = [view(links.Link(4, 0, admitted.result())), *others]
         np.testing.assert_array_equal(list(pool.map(exchanged, everyone)), [whole] * 4)
         for waiting in [pool.submit(own.share, f"topic {own.rank}") for own in everyone[:2]]:
             assert "out of step" in str(waiting.exception())
     for own in everyone:
         own._link.sweep += 1
-    processes._hang_up(others[2]._link._peers[0])
+    links._hang_up(others[2]._link._peers[0])
     with pytest.raises(ConnectionError, match="Process 3 has died"):
         others[0].share("end")  # Though processes 0 and 2 have not come this far.
 
@@ -426,7 +426,7 @@ def test_misnumbered_processes_are_all_told_so(call, callers):
 
 
 def test_a_meeting_that_cannot_happen_names_its_cause(monkeypatch):
-    monkeypatch.setattr(processes, "JOIN_SECONDS", 0.1)
+    monkeypatch.setattr(links, "JOIN_SECONDS", 0.1)
     with pytest.raises(ConnectionError, match="Process 1 did not join"):
         processes.join(("127.0.0.1", 0), 2, 0)
     with socket.create_server(("127.0.0.1", 0)) as other_program:

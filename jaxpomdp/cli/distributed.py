@@ -12,7 +12,8 @@ from typing import NamedTuple
 import jax
 
 from jaxpomdp.cli.signals import ignore_signals
-from jaxpomdp.sweeps.processes import Address, Processes, join, parse_address
+from jaxpomdp.sweeps.links import Address, parse_address
+from jaxpomdp.sweeps.processes import Processes, join
 
 PORTS = range(61440, 65536)  # As JAX's: above those that Linux gives to outgoing connections.
 LOOPBACK = "127.0.0.1"
