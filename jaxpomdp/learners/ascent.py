@@ -15,6 +15,7 @@ from jaxpomdp.learners.penalties import Pairs
 from jaxpomdp.learners.returns import BlockSums
 from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, ratio_or_zero, sum_along
 from jaxpomdp.numerics.xla import own_loop, power
+from jaxpomdp.protocols import Flag
 
 UNIT = 1e5
 STEP_UNIT = 250  # `step_size` is how far the policy moves in so many steps, whatever the block.
@@ -24,6 +25,7 @@ LONGEST_AVERAGE = 1e4  # but no more blocks than this, past which float32 would 
 # seems better for that alone. They are forgotten this many times as fast.
 STALING = 5
 CAUTION = 16.0  # In a row's scale, the variance of its advantages' noise counts this many times.
+BOLDNESS = 2.0  # For a challenger it counts once, and its steps are this many times as long.
 POOLING = 0.5  # The share of a row's scale that comes from all rows.
 LONGEST_DIRECTION = 40.0  # In units of that scale.
 # A row that gets fewer of the steps takes longer ones, in proportion to the messages while they are few. With more,
@@ -43,6 +45,7 @@ class Terms(NamedTuple):
     step_size: PerLearner
     window: PerLearner
     horizon: PerLearner
+    on_trial: Flag
 
 
 class Ascent(NamedTuple):
@@ -93,7 +96,7 @@ def improve(ascent: Ascent, new: BlockSums, terms: Terms) -> Ascent:
     ascent = ascent._replace(age=ascent.age + 1, passes=jnp.where(terms.hopeless, 0, ascent.passes))
     ascent, advantage = _estimate(ascent, new, forgetting, terms)
     ascent, scale = _rescale(ascent, advantage, forgetting, terms)
-    evidence = horizons.weighed(ascent.evidence, new, scale, 1 / span(ascent.age), time, terms.horizon)
+    evidence = horizons.weighed(ascent.evidence, new, scale, 1 / span(ascent.age), time, terms.horizon, terms.on_trial)
     ascent = _step(ascent._replace(evidence=evidence), advantage, scale, time, terms)
     kept = jnp.exp(-forgetting)
     return ascent._replace(returns=kept * ascent.returns, visits=kept * ascent.visits, noise=kept**2 * ascent.noise)
@@ -130,7 +133,10 @@ def _rescale(ascent: Ascent, advantage: PerPair, forgetting: PerLearner, terms: 
     square = sum_along(jnp.where(terms.hopeless, 0, ascent.policy * advantage**2), 1)[:, 0]
     rate = jnp.maximum(forgetting / 2, 1 / ascent.age.astype(jnp.float32))
     ascent = ascent._replace(spread=ascent.spread + rate * (square - ascent.spread))
-    own = ascent.spread + CAUTION * ascent.noise / (sum_along(ascent.visits, 1)[:, 0] + 1) ** 2
+    own = (
+        ascent.spread
+        + jnp.where(terms.on_trial, 1, CAUTION) * ascent.noise / (sum_along(ascent.visits, 1)[:, 0] + 1) ** 2
+    )
     return ascent, jnp.sqrt((1 - POOLING) * own + POOLING * sum_along(ascent.share * own, 0))[:, None]
 
 
@@ -143,10 +149,9 @@ def _step(ascent: Ascent, advantage: PerPair, scale: PerPair, time: PerLearner, 
     direction = jnp.where(advantage == 0, 0, jnp.clip(advantage / scale, -LONGEST_DIRECTION, LONGEST_DIRECTION))
     direction = jnp.where(terms.hopeless & (advantage <= 0), -LONGEST_DIRECTION, direction)
     rarity = min(messages, FEW_MESSAGES) / 4 * power(messages * ascent.share[:, None] + 0.1, -1 / 3)
+    step_size = terms.step_size * jnp.where(terms.on_trial, BOLDNESS, 1)
     delayed = time + max(messages - FEW_MESSAGES, 0) * DELAY / UNIT
-    length = own_loop(
-        lambda: jnp.minimum(terms.step_size * (terms.block / STEP_UNIT) * rarity / jnp.sqrt(delayed), 0.5)
-    )
+    length = own_loop(lambda: jnp.minimum(step_size * (terms.block / STEP_UNIT) * rarity / jnp.sqrt(delayed), 0.5))
 
     actions = policy.shape[1] if terms.offered is True else terms.offered.sum(axis=1, keepdims=True).astype("float32")
     weights, floor = jnp.sqrt(actions * policy), terms.floor / actions

@@ -168,7 +168,17 @@ class Default(BuiltIn):
         digest = streams.scrambled(state.digest + table_sum(new.visits.astype(jnp.int32) ** 3).astype(jnp.uint32))
 
         floor = jnp.minimum(self.floor / jnp.sqrt(blocks.astype(jnp.float32) * (block / UNIT)), 0.5)
-        terms = Terms(block, self.episodic, offered, known.hopeless, floor, self.step_size, self.window, self.horizon)
+        terms = Terms(
+            block,
+            self.episodic,
+            offered,
+            known.hopeless,
+            floor,
+            self.step_size,
+            self.window,
+            self.horizon,
+            state.on_trial,
+        )
         own = ascent.improve(
             own, own_loop(lambda: BlockSums(*(jnp.where(dropped, 0 * part, part) for part in new))), terms
         )
@@ -178,6 +188,7 @@ class Default(BuiltIn):
             running=Contestant(own, record), trace=trace, penalties=known, blocks=blocks, digest=digest
         )
         due = (own.age >= state.review) & (blocks % REVIEW_EVERY == 0) & (self.trials > 0)
+        due &= state.on_trial | trials.may_begin(own, blocks.astype(jnp.float32) * block)
         return if_any(due, lambda: self._open(self._review(state, due & state.on_trial), due & ~state.on_trial), state)
 
     def _review(self, state: DefaultState, due: Flag) -> DefaultState:

@@ -17,6 +17,7 @@ from jaxpomdp.numerics.xla import own_loop, power
 LONGEST = 100.0  # The top of the ladder, until 10⁶ steps. It then grows as the paper's horizon does, as t^(1/4).
 DOUBT = 1.4  # An increment that is all noise has a mean whose square is about its variance. This gives that no trust.
 FIRST = 36.0  # With no evidence yet, a long horizon is the safer error: a short one can lead into a corner.
+FIRST_ON_TRIAL = 6.0  # A challenger takes that risk, to climb faster.
 PerIncrement = Float[Array, "increments *learners"]
 
 
@@ -51,7 +52,7 @@ def effective(evidence: Evidence, horizons: PerHorizon) -> PerLearner:
 
 
 def weighed(
-    old: Evidence, new: BlockSums, scale: Array, rate: PerLearner, time: PerLearner, fixed: PerLearner
+    old: Evidence, new: BlockSums, scale: Array, rate: PerLearner, time: PerLearner, fixed: PerLearner, on_trial: Array
 ) -> Evidence:
     """Take in a block, in units of each row's `scale`. The trust is max(0, 1 - DOUBT Σ variance / Σ mean²).
 
@@ -69,7 +70,9 @@ def weighed(
     earned = jnp.where(fixed > 0, 0, ratio_or_zero(square - DOUBT * variance, square))
 
     above = old.above + rate * (new.above - old.above)
-    unproven = jnp.maximum(FIRST / jnp.sqrt(1 + time / 2), 1 / jnp.maximum(above, 1 / FIRST))
+    unproven = jnp.maximum(
+        jnp.where(on_trial, FIRST_ON_TRIAL, FIRST) / jnp.sqrt(1 + time / 2), 1 / jnp.maximum(above, 1 / FIRST)
+    )
     least = jnp.where(fixed > 0, fixed * jnp.sqrt(jnp.sqrt(time)), unproven)
     rungs = jnp.log(least) / jnp.log(ladder(time, fixed)[1])
     trusts = [jnp.clip(jnp.maximum(own, rungs - k), 0, 1) for k, own in enumerate(earned)]

@@ -1,7 +1,7 @@
 """Trials of other ascents, since one ascent finds only a local maximum.
 
-A challenger starts far from the champion and climbs in the same way. At each review it is crowned, dropped, or given
-twice as long.
+A challenger starts far from the champion and climbs more boldly, since it has little time and nothing to lose.
+At each review it is crowned, dropped, or given twice as long.
 """
 
 from typing import NamedTuple
@@ -15,11 +15,14 @@ from jaxpomdp.numerics import streams
 from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, one_hot, ratio_or_zero, sum_along, table_sum
 from jaxpomdp.protocols import Flag
 
-TRIAL = 700  # A trial's first length in steps, at time 1.
+TRIAL = 700  # A trial's first length in steps, at time 1. It is at least four blocks.
 LONGEST_TRIAL = 0.1  # As a share of all steps so far.
-WIN, HOPE = 2.0, 2.5  # Standard errors: the lead that wins, and the lag that ends a trial.
+PATIENCE = 3e5  # Steps before trials that fail begin to lose their share.
+PAYMENTS, LONGEST_WAIT = 4000, 8e5  # Trials wait for so many rewards above R, but no longer than so many steps.
+WIN, HOPE = 2.0, 5.0  # Standard errors: the lead that wins, and the lag that ends a climbing challenger's trial.
 FEW_BLOCKS = 6.0  # A lead measured over n blocks needs FEW_BLOCKS / n more, since its standard error is uncertain too.
 DISTINCT = 0.15  # A challenger nearer than this to the champion, in total variation, is climbing the same hill.
+INHERITED = 0.5  # A challenger keeps up to this share of the champion's rows.
 SOFTENING = 0.04  # The share of the uniform policy in a challenger.
 GRAPHS = 0.7  # With memory: the share of challengers that are sparse graphs.
 KEEPING = 0.9  # In such a graph, the chance that a common message leaves the memory as it is.
@@ -78,7 +81,12 @@ def share(most: PerLearner, blocks: PerLearner, won: PerLearner, block: int, mem
 
     Only a trial can find a use for memory, so there are that many times as many with it.
     """
-    return most * jnp.minimum(memory * jnp.sqrt(jnp.maximum(won, UNIT / block) / blocks), 1)
+    return most * jnp.minimum(memory * jnp.sqrt(jnp.maximum(won, PATIENCE / block) / blocks), 1)
+
+
+def may_begin(champion: Ascent, steps: PerLearner) -> Flag:
+    """Where rewards are rare, a trial tells little, and the first ascent needs all the steps."""
+    return (steps * champion.evidence.above >= PAYMENTS) | (steps >= LONGEST_WAIT)
 
 
 def first_length(blocks: PerLearner, block: int) -> PerLearner:
@@ -91,7 +99,7 @@ def challenger(champion: Ascent, uniform: PerPair, memory: int, key: tuple[Bits,
     rows = jnp.arange(messages + 1, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners))  # Row 0 draws for the table.
     bits = streams.threefry(key, (rows, jnp.uint32(0)))
     corner, chance = _rows_at(simplex.draw(jnp.moveaxis(uniform, 1, 0), bits[0][1:]), actions), simplex.uniform(bits[1])
-    policy = jnp.where((chance[1:] < chance[0])[:, None], champion.average, corner)
+    policy = jnp.where((chance[1:] < INHERITED * chance[0])[:, None], champion.average, corner)
     if memory > 1:
         more = streams.threefry(key, (rows, jnp.uint32(1)))
         graph = _sparse_graph(champion, policy, memory, more)

@@ -29,8 +29,8 @@ def all_of_them(sizes: Sizes) -> None:
         ("CartPole, signs of angle and angular velocity", signs, None, 1e6),
         ("CartPole, the angle in 8 bins", angle, None, 1e6),
         ("That, with a history of 3", jaxpomdp.with_history(angle, 3), None, 1e6),
-        ("MemoryChain", chain, None, 1e6),
-        ("That, with memory 2", jaxpomdp.with_memory(chain, 2), None, 1e6),
+        ("MemoryChain", chain, None, 1e5),
+        ("That, with memory 2", jaxpomdp.with_memory(chain, 2), None, 1e5),
         (f"CartPole in {fine.num_messages:,} bins: the default", fine, None, 1e5),
         ("That, by Gradient on 5 features", fine, Gradient(features=_cells(FINE)), 1e5),
     ]

@@ -37,7 +37,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "many local maxima: certain moves": {"branching": 1, "noise": 0.02},
     "50 states, 12 messages": {"states": 50, "actions": 5, "messages": 12},
 }
-MEMBERS = range(2000, 2004)  # The design saw those from 1000.
+MEMBERS = range(4000, 4003)  # The design saw seeds below 3000.
 
 
 def _trained(model: Model, seeds: int, lengths: list[int], **options: Any) -> tuple[Result, np.ndarray, Reference]:
@@ -45,7 +45,7 @@ def _trained(model: Model, seeds: int, lengths: list[int], **options: Any) -> tu
     result = jaxpomdp.sweep(
         model, None, seeds, lengths[-1], record=["policy"], record_at=lengths, test_steps=0, **options
     )
-    solution = exact.solve(model, result.objective).improved(np.asarray(result.learned_policy(1)), 1)
+    solution = exact.solve(model, result.objective, effort=5).improved(np.asarray(result.learned_policy(1)), 1)
     values = exact.value(solution.problem.model, result.recorded["policy"], result.objective)
     assert result.reference is not None
     best = max(solution.best.value, result.reference.best_found, values.max())
