@@ -14,7 +14,12 @@ from pathlib import Path
 import numpy as np
 
 import jaxpomdp
+from jaxpomdp.learners import Default
 from jaxpomdp.report import Table
+from jaxpomdp.sweeps import memory
+from jaxpomdp.sweeps.options import Options
+from jaxpomdp.sweeps.plan import Plan
+from jaxpomdp.sweeps.task import prepare
 
 
 def command(*arguments: object) -> tuple[float, float]:
@@ -26,6 +31,13 @@ def command(*arguments: object) -> tuple[float, float]:
     if status:
         raise RuntimeError(f"{' '.join(line)} failed")
     return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def estimated(learners: int) -> float:
+    """The megabytes that a sweep in the layout "wide" expects to add to its process."""
+    options = Options(seeds=learners, steps=2000, layout="wide")
+    plan = Plan(prepare(jaxpomdp.load("4x3"), options), Default(), options)
+    return memory.needed(plan, memory.cohort_size(plan, 1)) / 1e6
 
 
 def main() -> None:
@@ -55,6 +67,13 @@ def main() -> None:
             f"evaluate, {states:,} states": ("evaluate", path),
             f"train, {states:,} states, 1,024 learners, {steps:,} steps": ("train", path, "--steps", steps),
             f"train 4x3, {seeds:,} learners, 1,000 steps": ("train", "4x3", "--seeds", seeds, "--steps", 1000),
+            **{
+                f"train 4x3, wide, {learners:,} learners: {estimated(learners):,.0f} MB estimated beyond the imports": (
+                    *("train", "4x3", "--layout", "wide", "--seeds", learners, "--steps", 2000),
+                )
+                for learners in (10**4, 10**5)
+                if shrink == 1
+            },
             f"estimate, {logged:,} rows": ("estimate", folder / "log.csv"),
         }
         for job, arguments in jobs.items():

@@ -45,7 +45,7 @@ def test_benchmark(script, tmp_path):
 
 
 def test_paths(script):
-    assert "with 128 copies" in script("paths", "copies functions --seconds 0.01")
+    assert "init and advance" in script("paths", "functions --seconds 0.01")
 
 
 def test_scale(script):
@@ -64,5 +64,6 @@ def test_gpu_check(script):
             script("gpu_check", "tiger --seeds 8")
 
 
+@pytest.mark.slow
 def test_the_checks_for_a_card_pass_on_the_cpu():
     assert [passed for *_, passed in on_card.checks("4x3", [("wide", "default")], 100)] == [True, True]

@@ -15,7 +15,6 @@ from jaxpomdp.storage import archive
 from tests.helpers import ROOT, assert_same_result
 from tests.test_sweep import Corridor, Fixed
 
-pytestmark = pytest.mark.long
 FIXTURES = ROOT / "tests" / "fixtures" / "v1"
 
 
@@ -30,6 +29,7 @@ def run(tmp_path):
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.long
 def test_version_1_results_open_and_checkpoints_go_on(learner, tmp_path):
     folder = shutil.copytree(FIXTURES / learner, tmp_path / "run")
     stored = jaxpomdp.load_result(folder)
@@ -58,6 +58,7 @@ STORED = {
 
 @pytest.mark.filterwarnings("ignore::jaxpomdp.SweepWarning")
 @pytest.mark.parametrize("name", STORED)
+@pytest.mark.long
 def test_a_version_1_run_goes_on_from_its_own_policies_and_step_count(name, tmp_path):
     folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
     stored = jaxpomdp.load_result(folder)
@@ -75,6 +76,7 @@ def test_a_version_1_run_goes_on_from_its_own_policies_and_step_count(name, tmp_
 
 
 @pytest.mark.filterwarnings("ignore::jaxpomdp.SweepWarning")
+@pytest.mark.long
 def test_a_version_1_study_and_a_users_learner_go_on(tmp_path):
     study, own = (shutil.copytree(FIXTURES / name, tmp_path / name) for name in ("study", "own-learner"))
     for result in jaxpomdp.study(["corridor", "tmaze:2"], ["default"], 2, 41_000, out=study).values():
@@ -84,6 +86,7 @@ def test_a_version_1_study_and_a_users_learner_go_on(tmp_path):
         assert arrays["run.learner"].tolist() == [[3000, 3000]]  # It counts its steps.
 
 
+@pytest.mark.long
 def test_a_version_1_run_that_stopped_between_two_of_todays_blocks_goes_on(tmp_path):
     folder = shutil.copytree(FIXTURES / "trials", tmp_path / "run")
     stored, [path] = jaxpomdp.load_result(folder), folder.glob("checkpoint-*")
@@ -104,6 +107,7 @@ VERSION_2 = {
 
 
 @pytest.mark.parametrize("name", VERSION_2)
+@pytest.mark.long
 def test_a_version_2_run_opens_and_goes_on(name, tmp_path):
     folder = shutil.copytree(FIXTURES.with_name("v2") / name, tmp_path / "run")
     stored = jaxpomdp.load_result(folder)
@@ -121,6 +125,7 @@ def test_a_version_2_run_opens_and_goes_on(name, tmp_path):
     assert resumed.steps[-1] > stored.steps[-1] and resumed.recorded.keys() == stored.recorded.keys()
 
 
+@pytest.mark.long
 def test_a_shorter_run_does_not_replace_a_result_whose_checkpoints_are_gone(run):
     (run / "checkpoint-0000000000.npz").unlink()
     before = contents(run)
@@ -129,6 +134,7 @@ def test_a_shorter_run_does_not_replace_a_result_whose_checkpoints_are_gone(run)
     assert contents(run) == before
 
 
+@pytest.mark.long
 def test_a_checkpoint_holds_the_hidden_state_and_is_tied_to_its_learners_revision(run, monkeypatch):
     with archive.reading(run / "checkpoint-0000000000.npz", "checkpoint") as (_, arrays):
         assert {*arrays["run.environment.state"], *arrays["run.environment.message"]} <= {0, 1}
@@ -146,6 +152,7 @@ def test_a_version_1_policy_opens():
 
 
 @pytest.mark.parametrize(("learner", "lengths"), [("default", (3100, 50_000, 125_000)), ("sarsa", (777, 1000, 3001))])
+@pytest.mark.long
 def test_an_extended_run_equals_an_unbroken_one(learner, lengths, tmp_path):
     for steps in lengths:
         extended = jaxpomdp.sweep("4x3", learner, 130, steps, out=tmp_path)
@@ -155,6 +162,7 @@ def test_an_extended_run_equals_an_unbroken_one(learner, lengths, tmp_path):
 
 
 @pytest.mark.parametrize("age", [2**31, 2**32])
+@pytest.mark.long
 def test_a_run_crosses_the_end_of_32_bit_step_counts(age, tmp_path):
     """A real checkpoint is aged to just before `age`. Past it, the learners must keep their policies."""
     young = jaxpomdp.sweep("4x3", Default(trials=0), seeds=8, steps=200_000, out=tmp_path, test_steps=0, record_at=[])
@@ -192,6 +200,7 @@ def test_a_run_crosses_the_end_of_32_bit_step_counts(age, tmp_path):
         ({"steps": 1000}, "at step 3,000"),
     ],
 )
+@pytest.mark.long
 def test_a_different_run_is_refused_and_nothing_changes(run, change, words):
     before = contents(run)
     with pytest.raises(ValueError, match=words):
@@ -200,6 +209,7 @@ def test_a_different_run_is_refused_and_nothing_changes(run, change, words):
 
 
 @pytest.mark.parametrize("name", ["run.json", "checkpoint-0000000000.npz"])
+@pytest.mark.long
 def test_a_damaged_run_is_refused_by_name(run, name):
     (run / name).write_bytes((run / name).read_bytes()[:-20])
     before = contents(run)
@@ -208,6 +218,7 @@ def test_a_damaged_run_is_refused_by_name(run, name):
     assert contents(run) == before
 
 
+@pytest.mark.long
 def test_no_flipped_byte_changes_a_result_unnoticed(run):
     path, rng = run / "result.npz", np.random.default_rng(0)
     whole, original, refused = path.read_bytes(), jaxpomdp.load_result(path), 0
@@ -235,6 +246,7 @@ def test_a_newer_format_and_a_pickle_are_refused(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.long
 def test_a_policy_is_saved_loaded_called_and_evaluated_elsewhere(tmp_path):
     learned = jaxpomdp.sweep("loadunload", seeds=3, steps=3000, test_steps=0).learned_policy()
     learned.save(tmp_path / "policy.json")

@@ -15,7 +15,6 @@ from jaxpomdp.learners import LEARNERS, Default, Online
 from jaxpomdp.sweeps import memory
 from tests.helpers import ENVIRONMENT, assert_mean, assert_same_result, compilations, random_arrays
 
-pytestmark = pytest.mark.long
 STEPS = 120_000  # Past the first trial.
 
 
@@ -66,6 +65,7 @@ def gridded():
     return jaxpomdp.sweep("4x3", Default(step_size=[0.003, 0.01], horizon=(5, 10, 20)), seeds=5, steps=STEPS)
 
 
+@pytest.mark.long
 def test_a_grid_has_named_axes_and_exact_scores(gridded):
     assert list(gridded.axes) == ["step_size", "horizon", "seed"]
     assert gridded.policy.shape == (2, 3, 5, 6, 4)
@@ -77,6 +77,7 @@ def test_a_grid_has_named_axes_and_exact_scores(gridded):
     assert np.median(gridded.score) > 0.9
 
 
+@pytest.mark.long
 def test_a_grid_point_equals_its_own_sweep(gridded):
     alone = jaxpomdp.sweep("4x3", Default(step_size=0.01, horizon=10), seeds=5, steps=STEPS)
     assert_same_result(gridded.sel(horizon=10, step_size=0.01), alone)
@@ -84,6 +85,7 @@ def test_a_grid_point_equals_its_own_sweep(gridded):
         gridded.sel(horizon=7)
 
 
+@pytest.mark.long
 def test_a_grid_compiles_once(gridded):
     with compilations() as compiled:
         jaxpomdp.sweep("4x3", Default(floor=[0.01, 0.02, 0.1]), seeds=100, steps=1000, seed=5)
@@ -93,12 +95,14 @@ def test_a_grid_compiles_once(gridded):
     assert len([name for name in compiled if "advance" in name]) == 1
 
 
+@pytest.mark.long
 def test_a_result_is_plain_data(gridded):
     copy = pickle.loads(pickle.dumps(jaxpomdp.Study([gridded])))["4x3", "default"]
     assert_same_result(copy, gridded)
     assert copy.reference == gridded.reference
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("learner", ["default", "online"])
 def test_a_seeds_bits_do_not_depend_on_the_others_or_on_the_cohorts(learner, monkeypatch):
     steps = STEPS if learner == "default" else 2000
@@ -110,6 +114,7 @@ def test_a_seeds_bits_do_not_depend_on_the_others_or_on_the_cohorts(learner, mon
     assert (few.policy != jaxpomdp.sweep("4x3", learner, 8, steps, seed=2**32).policy).any()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_learner_runs_on_the_smallest_model(learner):
     with pytest.warns(SweepWarning):
@@ -118,6 +123,7 @@ def test_every_learner_runs_on_the_smallest_model(learner):
     assert np.isnan(result.score).all() and "tie" in result.reference.obstacle
 
 
+@pytest.mark.long
 def test_learners_with_as_many_settings_do_not_share_programs():
     @jax.tree_util.register_dataclass
     @dataclasses.dataclass(frozen=True)
@@ -129,12 +135,14 @@ def test_learners_with_as_many_settings_do_not_share_programs():
         assert jaxpomdp.sweep("corridor", kind(chance=0.25), 1, 10, test_steps=0).policy[0, 0, 1] == chance
 
 
+@pytest.mark.long
 def test_a_users_learner_runs_and_earns_its_exact_value():
     result = jaxpomdp.sweep("corridor", Fixed(chance=[0.3, 0.8]), 64, 20_000)
     assert_mean(result.earned[..., -1].T, result.average_reward[:, 0], resolution=0.002)
     assert result.info["settings"] == {"chance": [0.3, 0.8], "fails_at": 1e9, "label": "'fixed'"}
 
 
+@pytest.mark.long
 def test_the_test_for_being_done_needs_no_model_and_has_honest_errors():
     result = jaxpomdp.sweep(
         Corridor(), Fixed(chance=[0.3, 2 - 2**0.5]), 128, 10**4, test_steps=40_000, objective="average"
@@ -152,6 +160,7 @@ def test_the_test_for_being_done_needs_no_model_and_has_honest_errors():
     assert result.reference is None and np.isnan(result.score).all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "verdict"), [("4x3", "done"), ("corridor", "undecided")])
 def test_no_untrained_learner_is_done_and_a_trained_one_is_if_its_gain_can_be_seen(name, verdict):
     """On the corridor the uniform policy is within 3% of the best."""
@@ -161,17 +170,20 @@ def test_no_untrained_learner_is_done_and_a_trained_one_is_if_its_gain_can_be_se
     assert getattr(trained, verdict).mean() > 0.7
 
 
+@pytest.mark.long
 def test_the_default_learns_in_a_users_environment():
     result = jaxpomdp.sweep(Corridor(), seeds=32, steps=200_000, objective="average")
     assert np.median(result.policy[:, 0, 1]) == pytest.approx(2 - 2**0.5, abs=0.03)
 
 
+@pytest.mark.long
 def test_a_run_with_nothing_to_learn_from_says_so():
     with pytest.warns(SweepWarning) as notes:
         jaxpomdp.sweep(Corridor(), Fixed(chance=0.0), 2, 100)
     assert all(any(words in str(note.message) for note in notes) for words in ("a reward vary", "an episode end"))
 
 
+@pytest.mark.long
 def test_a_learner_that_turns_nan_is_reported_and_not_averaged_in():
     with pytest.warns(SweepWarning, match="4 of 8 learners turned NaN"):
         result = jaxpomdp.sweep("corridor", Fixed(fails_at=[1500, 1e9]), 4, 2000)
@@ -181,12 +193,14 @@ def test_a_learner_that_turns_nan_is_reported_and_not_averaged_in():
     assert "failed" in jaxpomdp.report.summary_table(jaxpomdp.Study([result])).rows[0][3]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("environment", [Corridor(prize=np.nan), Corridor(shown=1)])
 def test_a_faulty_environment_fails_its_learners(environment):
     with pytest.warns(SweepWarning, match="NaN"):
         assert jaxpomdp.sweep(environment, Fixed(), 2, 100).failed.all()
 
 
+@pytest.mark.long
 def test_under_the_average_reward_a_model_that_ends_is_restarted():
     model = jaxpomdp.load("tmaze")
     with pytest.warns(SweepWarning, match="terminal"):
@@ -196,11 +210,13 @@ def test_under_the_average_reward_a_model_that_ends_is_restarted():
     assert np.median(result.score) > 0.9
 
 
+@pytest.mark.long
 def test_without_restarts_a_flat_model_gets_no_score():
     with pytest.warns(SweepWarning, match="tie.*restarts on"):
         assert np.isnan(jaxpomdp.sweep("tmaze", seeds=2, steps=1000, restart=False, test_steps=0).score).all()
 
 
+@pytest.mark.long
 def test_a_model_with_two_tables_trains(monkeypatch):
     monkeypatch.setattr("jaxpomdp.envs.tabular.MAX_JOINT", 0)
     model = Model.from_arrays(*random_arrays(0, messages=5))
@@ -225,6 +241,7 @@ def test_bad_requests_are_refused(arguments, words):
         jaxpomdp.sweep("tiger", **arguments)
 
 
+@pytest.mark.long
 def test_exports_hold_every_number(gridded, tmp_path):
     gridded.to_csv(tmp_path / "tidy.csv")
     rows = list(csv.DictReader((tmp_path / "tidy.csv").open(encoding="utf-8-sig")))
@@ -237,6 +254,7 @@ def test_exports_hold_every_number(gridded, tmp_path):
     assert cell == gridded.policy[1, 0, 2, 2, 2]
 
 
+@pytest.mark.long
 def test_a_study_scores_all_learners_against_one_reference(tmp_path):
     learners = {"ours": Default(), "slow": Online(step_size=[1e-6, 1e-5])}
     study = jaxpomdp.study(["tiger", "corridor"], learners, 4, 2000, out=tmp_path)
@@ -251,6 +269,7 @@ def test_a_study_scores_all_learners_against_one_reference(tmp_path):
     assert study.to_xarray()["tiger/slow"].score.shape == (2, 4)
 
 
+@pytest.mark.long
 def test_importing_changes_no_setting_and_64_bit_mode_works():
     script = """
 import jax

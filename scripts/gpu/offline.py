@@ -83,7 +83,10 @@ def figures(plan: Plan) -> dict[str, float]:
 
     advance: Any = programs.programs(type(plan.grid.learner), layout).advance
     arguments = (shapes((plan.task.environment, np.int32(0)), False), *shapes((plan.example, plan.like), True))
-    compiled = advance.lower(*arguments).compile(options)
+    lowered = advance.lower(*arguments)
+    # With no device, JAX cannot bind the Python function that launches the kernel. Its call stays in the program.
+    lowered._lowering.compile_args["host_callbacks"] = []
+    compiled = lowered.compile(options)
     # A long call, so that what comes before and after its loop is next to nothing.
     size, blocks, memory = plan.block // plan.options.copies, 1000 * loop.STRETCH, compiled.memory_analysis()
     launches, waits = counted(compiled.as_text(), blocks, [blocks] if size > 1 else [blocks // loop.STRETCH, 0])
