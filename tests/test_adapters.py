@@ -55,8 +55,8 @@ def test_a_truncated_episode_keeps_its_own_last_message(adapter):
     """On a lake that is not slippery, two steps east lead from cell 0 to cell 2."""
     task = gymnasium.make("FrozenLake-v1", is_slippery=False, max_episode_steps=2)
     if adapter == "gymnax":
-        inner, params = pytest.importorskip("gymnax").make("FrozenLake-misc")
-        params = params.replace(max_steps_in_episode=2, is_slippery=False)
+        inner, params = pytest.importorskip("gymnax").make("FrozenLake-misc", is_slippery=False)
+        params = params.replace(max_steps_in_episode=2)
         lake = jaxpomdp.from_gymnax(inner, lambda cell: cell, 16, params)
     else:
         lake = jaxpomdp.from_gymnasium(task) if adapter == "gymnasium" else Model.from_gymnasium(task)

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxpomdp
 from jaxpomdp import Model, exact
@@ -22,6 +23,11 @@ def trained(model, learner=None, steps=10**6, seeds=128, **options):
 def test_the_default_scores_near_the_best_on_the_classic_models(name):
     score = trained(name).score
     assert np.median(score) >= 0.99 and np.quantile(score, 0.1) >= 0.95
+
+
+def test_early_noise_leads_few_learners_into_a_corner():
+    """On 4x3 it is a local maximum to stay away from both ends, at a score of 0.09."""
+    assert (trained("4x3", steps=100_000).score < 0.5).mean() < 0.06
 
 
 def test_the_default_finds_the_corridors_best_probability():
@@ -82,7 +88,9 @@ def test_the_horizon_is_short_only_where_the_later_rewards_tell_nothing():
     rewards = np.tile(rng.normal(size=30), (2, 2)) + 3 * (np.arange(60) == 59)
     delayed = Model.from_arrays(moves, np.eye(2)[1 * (np.arange(60) % 30 == 0)], rewards)
     short, long = (trained(model, steps=3 * 10**6, record=["horizon"]) for model in (at_once, delayed))
-    assert np.median(short.recorded["horizon"]) < 12 < np.median(long.recorded["horizon"])
+    horizons = short.recorded["horizon"][:, -1], long.recorded["horizon"][:, -1]
+    assert np.quantile(horizons[0], 0.25) < 8 < np.median(horizons[1])  # About 6 is trusted without evidence by then.
+    assert stats.mannwhitneyu(*horizons, alternative="less").pvalue < 0.01
     assert np.median(long.policy[:, 1, 1]) > 0.99
 
 

@@ -97,8 +97,15 @@ def test_the_episode_bound_is_the_best_policy_on_states(seed, sparsity, kind):
     best = exact.return_per_episode(model, np.eye(2)[list(itertools.product(range(2), repeat=5))]).max()
     bound = exact.fully_observed_bound(model, objective="episode")
     assert bound >= best - 1e-12
-    if np.isfinite(best) and np.isfinite(bound):
-        assert bound == pytest.approx(best, abs=1e-9)
+    assert bound == pytest.approx(best, abs=1e-9) or (kind, best, bound) == ("mixed", -np.inf, np.inf)
+
+
+@pytest.mark.parametrize(("paid", "trapped", "best"), [(-1, 0, -2), (-1, 0.5, -np.inf), (1, 0, np.inf)])
+def test_the_episode_bound_beside_a_trap_that_keeps_paying(paid, trapped, best):
+    moves = np.eye(3)[[[1, 1, 2], [2, 1, 2]]]  # The first action leads into the trap, and the second to the end.
+    model = Model.from_arrays(moves, None, [[0, -3, 0], [-2, paid, 0]], [1 - trapped, trapped, 0])
+    solution = exact.solve(model, "episode", effort=0.1)
+    assert solution.best.value == solution.upper_bound == exact.fully_observed_bound(model, objective="episode") == best
 
 
 def test_the_short_corridor_takes_its_published_number_of_steps():

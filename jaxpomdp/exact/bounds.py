@@ -89,7 +89,8 @@ def _episode_bound(chain: Chain, clock: Clock) -> float:
     cost, and elsewhere at a price so high that it is paid only where no policy finishes.
     """
     waits = graphs.can_repeat(chain.moves, chain.possible & (chain.reward == 0)).any(axis=1) & (not chain.must_end)
-    price = np.where(waits, 0, -1e40 * (np.abs(chain.reward).max() + 1e-200))
+    scale = np.abs(chain.reward).max() + 1e-200
+    price = np.where(waits, 0, -1e40 * scale)
     weights = chain.weights(chain.uniform[None])
     if (stuck := graphs.closed_classes(chain.uniform_moves) > -1)[1:].any():
         weights[stuck] = 0  # A node that takes no action gives up.
@@ -107,14 +108,25 @@ def _episode_bound(chain: Chain, clock: Clock) -> float:
             np.abs(values)
         )
         if not (better := lead > rounding).any():
-            # A cycle of rewards that cancel can be kept up for ever too, and then V there is never collected.
-            cycles = graphs.can_repeat(chain.moves, quality[:, :-1] >= (values - rounding)[:, None]).any(axis=1)
-            return float(chain.start @ values - values[cycles & (not chain.must_end)].min(initial=0))
+            return _settled(chain, values, values < -1e20 * scale, quality[:, :-1] >= (values - rounding)[:, None])
         if clock.stops_work():
             break
         weights[better, :, 0] = choice[better, None] == np.arange(chain.num_actions)
     discount = chain.objective.discount
     return float(chain.start @ values + lead.max() / (1 - discount)) if discount < 1 else np.inf
+
+
+def _settled(chain: Chain, values: np.ndarray, doomed: np.ndarray, greedy: np.ndarray) -> float:
+    """The bound from a V that no choice improves. From the `doomed` nodes no policy is sure to finish or to wait."""
+    bound = -np.inf if doomed[chain.start > 0].any() else float(chain.start @ values)
+    if chain.must_end:
+        return bound
+    # Beside the price of giving up, V cannot show what a cycle of those nodes earns.
+    if (chain.reward[graphs.can_repeat(chain.moves, chain.possible & doomed[:, None])] > 0).any():
+        return np.inf
+    # A cycle of rewards that cancel can be kept up for ever too, and then V there is never collected.
+    cycles = graphs.can_repeat(chain.moves, greedy & ~doomed[:, None]).any(axis=1)
+    return bound - float(values[cycles].min(initial=0))
 
 
 def checked_bound(bound: float, value: float, rounding: float) -> float:

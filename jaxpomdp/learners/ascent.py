@@ -26,6 +26,7 @@ LONGEST_AVERAGE = 1e4  # but no more blocks than this, past which float32 would 
 STALING = 5
 CAUTION = 16.0  # In a row's scale, the variance of its advantages' noise counts this many times.
 BOLDNESS = 2.0  # For a challenger it counts once, and its steps are this many times as long.
+WARM_UP = 10  # Blocks. The noise is known only from several, so a first ascent's steps grow over this many.
 POOLING = 0.5  # The share of a row's scale that comes from all rows.
 LONGEST_DIRECTION = 40.0  # In units of that scale.
 # A row that gets fewer of the steps takes longer ones, in proportion to the messages while they are few. With more,
@@ -149,7 +150,7 @@ def _step(ascent: Ascent, advantage: PerPair, scale: PerPair, time: PerLearner, 
     direction = jnp.where(advantage == 0, 0, jnp.clip(advantage / scale, -LONGEST_DIRECTION, LONGEST_DIRECTION))
     direction = jnp.where(terms.hopeless & (advantage <= 0), -LONGEST_DIRECTION, direction)
     rarity = min(messages, FEW_MESSAGES) / 4 * power(messages * ascent.share[:, None] + 0.1, -1 / 3)
-    step_size = terms.step_size * jnp.where(terms.on_trial, BOLDNESS, 1)
+    step_size = terms.step_size * jnp.where(terms.on_trial, BOLDNESS, jnp.minimum(ascent.age / jnp.float32(WARM_UP), 1))
     delayed = time + max(messages - FEW_MESSAGES, 0) * DELAY / UNIT
     length = own_loop(lambda: jnp.minimum(step_size * (terms.block / STEP_UNIT) * rarity / jnp.sqrt(delayed), 0.5))
 

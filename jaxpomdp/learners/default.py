@@ -55,7 +55,7 @@ class Default(BuiltIn):
     step_size: Setting = setting(0.005)  # Falls as t^(-1/2).
     horizon: Setting = setting(0.0)  # 1 / (1 - γ), which grows as t^(1/4). With 0 it is chosen from the data.
     window: Setting = setting(20_000.0, low=1)  # Steps that the estimator remembers. Grows as t^(1/2).
-    floor: Setting = setting(0.025, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
+    floor: Setting = setting(0.05, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
     trials: Setting = setting(0.25, high=0.9)  # The share of steps for challengers, while they win.
 
     def block_size(self, num_messages: int, num_actions: int) -> int:

@@ -16,8 +16,9 @@ from jaxpomdp.numerics.xla import own_loop, power
 
 LONGEST = 100.0  # The top of the ladder, until 10⁶ steps. It then grows as the paper's horizon does, as t^(1/4).
 DOUBT = 1.4  # An increment that is all noise has a mean whose square is about its variance. This gives that no trust.
-FIRST = 36.0  # With no evidence yet, a long horizon is the safer error: a short one can lead into a corner.
+FIRST = 20.0  # With no evidence yet, a long horizon is the safer error: a short one can lead into a corner.
 FIRST_ON_TRIAL = 6.0  # A challenger takes that risk, to climb faster.
+LONGEST_WAIT = 36.0  # For a reward above R, that is trusted without evidence.
 PerIncrement = Float[Array, "increments *learners"]
 
 
@@ -71,7 +72,7 @@ def weighed(
 
     above = old.above + rate * (new.above - old.above)
     unproven = jnp.maximum(
-        jnp.where(on_trial, FIRST_ON_TRIAL, FIRST) / jnp.sqrt(1 + time / 2), 1 / jnp.maximum(above, 1 / FIRST)
+        jnp.where(on_trial, FIRST_ON_TRIAL, FIRST) / jnp.sqrt(1 + time / 2), 1 / jnp.maximum(above, 1 / LONGEST_WAIT)
     )
     least = jnp.where(fixed > 0, fixed * jnp.sqrt(jnp.sqrt(time)), unproven)
     rungs = jnp.log(least) / jnp.log(ladder(time, fixed)[1])
