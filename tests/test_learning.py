@@ -15,11 +15,15 @@ pytestmark = pytest.mark.long
 BEST_4X3 = 0.047944
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def trained(model, learner=None, steps=10**6, seeds=128, **options):
     return jaxpomdp.sweep(model, learner, seeds, steps, **{"test_steps": 0, "record_at": []} | options)
 
 
-@pytest.mark.parametrize("name", ["4x3", "cheese", "loadunload", "tiger"])
+@pytest.mark.parametrize("name", ["4x3", "tiger", slow("cheese"), slow("loadunload")])
 def test_the_default_scores_near_the_best_on_the_classic_models(name):
     score = trained(name).score
     assert np.median(score) >= 0.99 and np.quantile(score, 0.1) >= 0.95
@@ -40,9 +44,7 @@ def test_the_default_finishes_the_cliff_walk():
     assert np.median(result.terminated) == pytest.approx(1) and np.median(result.length) < 15.5
 
 
-@pytest.mark.parametrize(
-    ("name", "published"), [("4x3", 0.7784), pytest.param("cheese", 2.0791, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("name", "published"), [("4x3", 0.7784), slow("cheese", 2.0791)])
 def test_the_default_reaches_the_published_discounted_values(name, published):
     assert np.median(trained(name, discount=0.95).value) == pytest.approx(published, rel=0.02)
 
@@ -52,13 +54,13 @@ def test_a_history_makes_it_worth_opening_a_door():
     assert np.median(trained(jaxpomdp.with_history(jaxpomdp.load("tiger"), 3), discount=0.95).value) > listening + 5
 
 
-@pytest.mark.parametrize(("length", "steps"), [(5, 2 * 10**6), pytest.param(20, 10**7, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("length", "steps"), [(5, 2 * 10**6), slow(20, 10**7)])
 def test_memory_carries_the_sign_down_a_corridor(length, steps):
     result = trained(jaxpomdp.with_memory(jaxpomdp.load(f"tmaze:{length}"), 2), steps=steps)
     assert np.median(result.value) > 0.95 * 4 * 0.9 ** (length + 1)  # The right turn pays 4, and a guess half of it.
 
 
-@pytest.mark.parametrize("family", [{"stay": 0.9}, {"states": 24, "messages": 6, "reach": 2, "stay": 0.5}])
+@pytest.mark.parametrize("family", [{"stay": 0.9}, slow({"states": 24, "messages": 6, "reach": 2, "stay": 0.5})])
 def test_more_steps_do_not_make_the_median_learner_worse(family):
     """In both families a good policy mixes slowly."""
     result = trained(jaxpomdp.random_model(seed=3000, **family), steps=3 * 10**6, record_at=[30_000, 300_000])
