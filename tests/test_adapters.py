@@ -40,7 +40,7 @@ def test_cartpole_is_balanced_by_chance_on_two_signs_and_its_parameters_are_axes
 def test_memory_solves_the_memory_chain():
     pytest.importorskip("gymnax")
     chain = jaxpomdp.with_memory(jaxpomdp.from_gymnax("MemoryChain-bsuite", Bins({2: [-0.5, 0.5]})), 2)
-    assert np.median(jaxpomdp.sweep(chain, seeds=16, steps=200_000, record_at=[]).value) > 0.95  # Guessing returns 0.
+    assert np.median(jaxpomdp.sweep(chain, seeds=32, steps=500_000, record_at=[]).value) > 0.95  # Guessing returns 0.
 
 
 @pytest.mark.parametrize("message", [np.nan, -1, 2])

@@ -1,5 +1,6 @@
 """`solve`."""
 
+import math
 import warnings
 from typing import Any
 
@@ -79,9 +80,8 @@ def solve(
     common.print_policy(Controller(policy, fields["share"], solved.memory))
     if "length" in fields:
         whole = "" if problem.objective == "episode" else f" and return {fields['return_per_episode']:.6g}"
-        click.echo(
-            f"\nIts episodes last {fields['length']:.6g} steps{whole}, and {fields['terminated']:.1%} terminate."
-        )
+        last = "can last for ever" if math.isinf(fields["length"]) else f"last {fields['length']:.6g} steps"
+        click.echo(f"\nIts episodes {last}{whole}, and {fields['terminated']:.1%} terminate.")
 
 
 def _print_solution(solution: exact.Solution) -> None:
