@@ -10,6 +10,7 @@ from jaxpomdp.envs.wrapped import STATIC, Wrapped, WrappedState
 from jaxpomdp.numerics import streams
 from jaxpomdp.numerics.indexing import Bits, Index
 from jaxpomdp.numerics.streams import Words
+from jaxpomdp.numerics.xla import own_loop
 from jaxpomdp.objectives import Objective
 from jaxpomdp.protocols import BlockEnvironment, KernelForm, Transition
 
@@ -56,14 +57,14 @@ class Episodes(Wrapped):
 
     def move(self, bits: Words, state: WrappedState, action: Index) -> tuple[WrappedState, Any]:
         moved, record = self.inner.move(bits, state.inner, action)
-        ended, time = self.inner.transitions(record).done, state.own
+        ended, time = self.inner.has_episodes and self.inner.transitions(record).done, state.own
         # A step has 64 bits. The cut and the next start use mixes of both words, so neither shows in the move.
-        chance = streams.scrambled(bits[0] + streams.scrambled(bits[1]))
+        chance = own_loop(lambda: streams.scrambled(bits[0] + streams.scrambled(bits[1])))
         cut = chance < jnp.uint32(cut_threshold(self.outline.objective.discount))
         if self.time_limit:
             cut |= time == self.time_limit - 1
             time = jnp.where(ended | cut, 0, time + 1)
-        again = cut & ~ended if self.inner.restarts else cut | ended
+        again = cut & jnp.logical_not(ended) if self.inner.restarts else cut | ended
         moved = self.inner.restarted((bits[1], streams.scrambled(~chance)), moved, again)
         return WrappedState(moved, time), (record, 2 * self.inner.observe(moved) + cut)
 

@@ -17,6 +17,7 @@ from jaxpomdp.rollouts import fused
 # On a GPU: the steps in one turn of the sampling loop, which become one CUDA graph. And for learners of single steps,
 # how many make a loop of known length, and one turn of it.
 UNROLL, STRETCH, STEP_UNROLL = 10, 250, 2
+Here = tuple[State, Array]  # An environment's state with its message, which a wrapper has often looked up already.
 
 
 class Seen(NamedTuple):
@@ -97,8 +98,9 @@ def _block_of(
 ) -> tuple[State, Transition]:
     if size > 1:
         return sample(environment, act, run.environment, run.key, step, size, checked=checked)
-    moved, record = _step(environment, act, checked, run.environment, streams.noise(run.key, step))
-    return moved, _transitions(environment, record, environment.observe(run.environment))
+    message = environment.observe(run.environment)
+    (moved, _), record = _step(environment, act, checked, (run.environment, message), streams.noise(run.key, step))
+    return moved, _transitions(environment, record, message)
 
 
 def as_lanes(run: Run) -> Run:
@@ -121,8 +123,8 @@ def _tallied(run: Run, steps: Transition) -> Run:
     return run._replace(earned=run.earned.plus(rewards.sum(axis=0)), seen=seen)
 
 
-def _step(environment: BlockEnvironment, act: Actor, checked: bool, state: State, noise: Noise) -> tuple[State, Any]:
-    message = environment.observe(state)
+def _step(environment: BlockEnvironment, act: Actor, checked: bool, here: Here, noise: Noise) -> tuple[Here, Any]:
+    state, message = here
     action, valid = act(noise.act, message), None
     if checked:
         action, valid = in_range(action, environment.num_actions)
@@ -130,7 +132,7 @@ def _step(environment: BlockEnvironment, act: Actor, checked: bool, state: State
             offered = environment.outline.offered(environment.num_messages, environment.num_actions)
             valid &= gather(jnp.asarray(offered).ravel(), message * environment.num_actions + action)
     moved, record = environment.move(noise.move, state, action)
-    return moved, (record, valid)
+    return (moved, environment.observe(moved)), (record, valid)
 
 
 def _transitions(environment: BlockEnvironment, record: tuple, message: Any = None) -> Transition:
@@ -147,14 +149,14 @@ def sample(
     """Take `steps` steps with a fixed actor. The loop only samples; the transitions are put together after it."""
     take = functools.partial(_step, environment, act, checked)
 
-    def one(state: State, ahead: Array) -> tuple[State, Any]:
-        return take(state, streams.noise(key, streams.later(step, ahead)))
+    def one(here: Here, ahead: Array) -> tuple[Here, Any]:
+        return take(here, streams.noise(key, streams.later(step, ahead)))
 
-    ahead = jnp.arange(steps, dtype=jnp.uint32)
+    ahead, first = jnp.arange(steps, dtype=jnp.uint32), (state, environment.observe(state))
     if xla.for_gpu():  # The bits of the whole block come from one kernel.
         noise = streams.noise(key, streams.later(step, ahead[:, None]))
-        moved, records = jax.lax.scan(take, state, noise, unroll=UNROLL)
+        (moved, _), records = jax.lax.scan(take, first, noise, unroll=UNROLL)
     else:
-        moved, records = xla.one_kernel(lambda: jax.lax.scan(one, state, ahead))
+        (moved, _), records = xla.one_kernel(lambda: jax.lax.scan(one, first, ahead))
     block = _transitions(environment, records)
-    return moved, block._replace(message=jnp.concatenate([environment.observe(state)[None], block.next_message[:-1]]))
+    return moved, block._replace(message=jnp.concatenate([first[1][None], block.next_message[:-1]]))

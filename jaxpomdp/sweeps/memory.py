@@ -7,6 +7,7 @@ import jax
 
 from jaxpomdp.numerics.jackknife import STRETCHES
 from jaxpomdp.rollouts import assessment
+from jaxpomdp.sweeps.layout import has_accelerator
 from jaxpomdp.sweeps.machine import host_memory
 from jaxpomdp.sweeps.plan import Plan
 
@@ -25,7 +26,8 @@ class Footprint(NamedTuple):
 
 def footprint(plan: Plan) -> Footprint:
     state, entries = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(plan.like)), math.prod(plan.table)
-    per_step = 64 if plan.layout.name == "tiles" else 200
+    # Compiled for the CPU, a GPU's layout fuses less, and keeps more of a block's arrays.
+    per_step = 64 if plan.layout.name == "tiles" else 200 if has_accelerator(plan.layout) else 480
     training = 2 * state + 100 * entries * plan.options.copies + per_step * plan.block
     testing = (4 * 4 * STRETCHES * entries + per_step * assessment.BLOCK) * (plan.test_blocks > 0)
     return Footprint(plan.record.itemsize, 2 * state + 2 * plan.record.itemsize, max(training, testing))
