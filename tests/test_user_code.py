@@ -1,6 +1,7 @@
 """Users' own environments and learners: the fast path, grids, wrappers, identity and faults."""
 
 import dataclasses
+import functools
 import pickle
 from typing import Any
 
@@ -318,6 +319,16 @@ def test_init_and_advance_compose_with_jit_scan_and_sharding():
     assert (np.abs(np.swapaxes(curve(0.01), 0, 1) - wanted).max(axis=(1, 2, 3)) < 1e-4).mean() > 0.9
     run = jaxpomdp.advance(Corridor(), Fixed(0.3), jaxpomdp.init(Corridor(), Fixed(0.3), jax.random.key(0), 2), 7)
     assert run.learner.tolist() == [[7, 7]] and pickle.loads(pickle.dumps(run)).step[0].tolist() == [7, 7]
+
+
+@pytest.mark.long
+def test_many_learners_advance_as_they_do_in_one_piece():
+    environment, many = jaxpomdp.environment(jaxpomdp.load("tiger")), 200
+    alike, each_its_own = (jaxpomdp.learners.Online(step_size=size) for size in (0.01, jnp.full(many, 0.01)))
+    run = jaxpomdp.init(environment, alike, 0, many)
+    in_tiles, whole = (jaxpomdp.advance(environment, learner, run, 30) for learner in (alike, each_its_own))
+    assert len(np.unique(jaxpomdp.policies(environment, alike, whole), axis=0)) > many / 2
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-3), in_tiles, whole)
 
 
 def test_with_one_hot_features_the_gradient_is_the_tabular_one():

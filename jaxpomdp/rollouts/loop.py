@@ -14,6 +14,7 @@ from jaxpomdp.numerics.sums import CompensatedSum
 from jaxpomdp.protocols import Actor, BlockEnvironment, BlockLearner, Flag, State, Transition, declares
 from jaxpomdp.rollouts import fused
 
+TILE = 128  # The lanes that a CPU core works on at once. docs/speed.md has the reason.
 # On a GPU: the steps in one turn of the sampling loop, which become one CUDA graph. And for learners of single steps,
 # how many make a loop of known length, and one turn of it.
 UNROLL, STRETCH, STEP_UNROLL = 10, 250, 2

@@ -42,8 +42,28 @@ def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -
 
     The default learner's block is 1,000 steps. That of the other built-in ones is a single step.
     """
-    with xla.tracing_for("plain" if jax.default_backend() == "cpu" else "wide"):
-        return loop.advance(*_of_run(environment, learner, run), run, blocks)
+
+    def advanced(run: Run) -> Run:
+        with xla.tracing_for("plain" if jax.default_backend() == "cpu" else "wide"):
+            return loop.advance(*_of_run(environment, learner, run), run, blocks)
+
+    if (width := _tile_width(environment, learner, run)) is None:
+        return advanced(run)
+    tiles = jax.tree.map(
+        lambda leaf: jnp.moveaxis(leaf.reshape(*leaf.shape[:-1], leaf.shape[-1] // width, width), -2, 0), run
+    )
+    moved = jax.lax.map(advanced, tiles)
+    return jax.tree.map(lambda new, old: jnp.moveaxis(new, 0, -2).reshape(old.shape), moved, run)
+
+
+def _tile_width(environment: Any, learner: Any, run: Run) -> int | None:
+    """On one CPU device, learners that are all alike take turns in equal tiles, whose blocks stay in the cache."""
+    learners, copies = run.step[0].size, run.key[0].size // run.step[0].size
+    differ = any(getattr(leaf, "shape", ())[-1:] == (learners,) for leaf in jax.tree.leaves(learner))
+    if differ or getattr(environment, "on_host", False) or jax.default_backend() != "cpu" or jax.device_count() > 1:
+        return None
+    most = max(1, loop.TILE // copies)
+    return next((width for width in range(most, most // 2, -1) if learners % width == 0 and learners > most), None)
 
 
 def policies(environment: Any, learner: Any, run: Run) -> PerPair:

@@ -8,13 +8,12 @@ import jax
 from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.protocols import BlockEnvironment, BlockLearner
 from jaxpomdp.rollouts import fused
-from jaxpomdp.rollouts.loop import copies_of
+from jaxpomdp.rollouts.loop import TILE, copies_of
 from jaxpomdp.sweeps.machine import cores
 
 NAMES = ("tiles", "wide", "fused")
 # Every CPU tile has the same width, padded if need be. So one compiled program serves any number of learners, and a
-# seed's bits cannot depend on how many others there are. docs/speed.md has the reason for 128.
-TILE = 128
+# seed's bits cannot depend on how many others there are.
 TILE_ENTRIES = 2**16  # A tile of larger tables is narrower, so that they stay in the cache.
 
 
