@@ -223,7 +223,7 @@ def test_a_billion_steps_in_float32_agree_with_float64(offset):
     for _ in range(100):
         pair = rng.integers(4, size=size, dtype=np.int32)
         reward = ((rng.random(size) < 0.55 + 0.1 * pair) + offset).astype(np.float32)
-        columns = (column.reshape(-1, 250) for column in (pair // 2, pair % 2, reward, pair))
+        columns = (column.reshape(-1, 250) for column in (pair // 2, pair % 2, reward, pair // 2))
         estimate = fold(estimate, Transition(*columns, None, None))
         centred = reward.astype(float) - offset
         returns = lfilter([1], [1, -discount], centred[::-1])[::-1]
