@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import jaxpomdp
 from jaxpomdp import Transition
 from jaxpomdp.learners import Default
-from scripts.timing import Race, show, speeds, swept, timed
+from scripts.timing import Race, parsed_with_parts, show, speeds, swept, timed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,13 +84,10 @@ PARTS: dict[str, Callable] = {part.__name__: part for part in (objectives, envir
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; all if none is named")
     parser.add_argument("--seconds", type=float, default=2.0, help="for each timed run")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()!r}")
+    options = parsed_with_parts(parser, PARTS)
     warnings.simplefilter("ignore", jaxpomdp.SweepWarning)
-    for name in options.parts or PARTS:
+    for name in options.parts:
         races, learners = PARTS[name]()
         show(f"Million learner-steps a second: {name}", [speeds(races, learners, options.seconds, 5)])
 

@@ -1,7 +1,8 @@
-"""What the benchmarks share: timing a sweep without its scoring, and letting contenders take turns."""
+"""What the benchmarks share: timing a sweep without its scoring, taking turns, choosing parts, and tables."""
 
+import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,16 @@ def speeds(races: dict[str, Race], learners: int, seconds: float, rounds: int) -
     steps = {name: steps_for(race, name, learners, seconds) for name, race in races.items()}
     measured = [[race(learners, steps[name])[1] for name, race in races.items()] for _ in range(rounds)]
     return dict(zip(races, np.median(measured, axis=0) / 1e6, strict=True))
+
+
+def parsed_with_parts(parser: argparse.ArgumentParser, parts: Collection[str]) -> argparse.Namespace:
+    """The command line, whose `parts` are those that it names, or else all."""
+    parser.add_argument("parts", nargs="*", help=f"{', '.join(parts)}; all if none is named")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    options.parts = options.parts or list(parts)
+    return options
 
 
 def show(title: str, rows: list[Row]) -> None:

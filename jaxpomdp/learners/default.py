@@ -60,9 +60,8 @@ class Default(BuiltIn):
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         """Long enough that the work on the whole table, once a block, costs little beside the steps."""
-        return (
-            250 if self.outline.copies >= 4 and num_messages * num_actions <= 500 else 1000
-        )  # Copies share that work.
+        # Copies share that work.
+        return 250 if self.outline.copies >= 4 and num_messages * num_actions <= 500 else 1000
 
     def _block(self, state: DefaultState) -> int:
         return self.block_size(*state.trace.shape[:2]) * self.outline.copies

@@ -18,7 +18,7 @@ LONGEST = 100.0  # The top of the ladder, until 10⁶ steps. It then grows as th
 DOUBT = 1.4  # An increment that is all noise has a mean whose square is about its variance. This gives that no trust.
 FIRST = 20.0  # With no evidence yet, a long horizon is the safer error: a short one can lead into a corner.
 FIRST_ON_TRIAL = 6.0  # A challenger takes that risk, to climb faster.
-LONGEST_WAIT = 36.0  # For a reward above R, that is trusted without evidence.
+LONGEST_UNPROVEN = 36.0  # The wait for a reward above R is trusted as a horizon without evidence, up to this.
 PerIncrement = Float[Array, "increments *learners"]
 
 
@@ -72,7 +72,8 @@ def weighed(
 
     above = old.above + rate * (new.above - old.above)
     unproven = jnp.maximum(
-        jnp.where(on_trial, FIRST_ON_TRIAL, FIRST) / jnp.sqrt(1 + time / 2), 1 / jnp.maximum(above, 1 / LONGEST_WAIT)
+        jnp.where(on_trial, FIRST_ON_TRIAL, FIRST) / jnp.sqrt(1 + time / 2),
+        1 / jnp.maximum(above, 1 / LONGEST_UNPROVEN),
     )
     least = jnp.where(fixed > 0, fixed * jnp.sqrt(jnp.sqrt(time)), unproven)
     rungs = jnp.log(least) / jnp.log(ladder(time, fixed)[1])

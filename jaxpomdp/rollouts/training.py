@@ -62,8 +62,9 @@ def _tile_width(environment: Any, learner: Any, run: Run) -> int | None:
     differ = any(getattr(leaf, "shape", ())[-1:] == (learners,) for leaf in jax.tree.leaves(learner))
     if differ or getattr(environment, "on_host", False) or jax.default_backend() != "cpu" or jax.device_count() > 1:
         return None
-    most = max(1, loop.TILE // copies)
-    return next((width for width in range(most, most // 2, -1) if learners % width == 0 and learners > most), None)
+    if learners <= (most := max(1, loop.TILE // copies)):
+        return None
+    return next((width for width in range(most, most // 2, -1) if learners % width == 0), None)
 
 
 def policies(environment: Any, learner: Any, run: Run) -> PerPair:

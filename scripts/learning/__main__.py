@@ -12,6 +12,7 @@ from pathlib import Path
 import jaxpomdp
 from scripts.learning import baselines, environments, models
 from scripts.learning.common import Sizes
+from scripts.timing import parsed_with_parts
 
 PARTS = {
     "held-out": models.held_out,
@@ -25,15 +26,12 @@ PARTS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; all if none is named")
     parser.add_argument("--public", type=Path, action="append", default=[], metavar="FOLDER")
     parser.add_argument("--seeds", type=int, default=128)
     parser.add_argument("--shrink", type=int, default=1, help="divide the steps and lists by this, for a quick look")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()!r}")
+    options = parsed_with_parts(parser, PARTS)
     warnings.simplefilter("ignore", jaxpomdp.SweepWarning)
-    for name in options.parts or PARTS:
+    for name in options.parts:
         PARTS[name](Sizes(options.seeds, options.shrink, options.public))
 
 
