@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxpomdp.numerics.indexing import UNCHECKED, flat_index
-from jaxpomdp.numerics.xla import for_gpu
+from jaxpomdp.numerics.xla import for_gpu, one_kernel
 
 Row = Float[Array, "*lanes columns"]
+CHUNK = 50  # Steps whose rows are made before they are added up. A tile's rows then stay in the cache.
 
 
 def summed_backward(
@@ -26,13 +27,18 @@ def summed_backward(
         rows = _all_at_once(back, last, steps)
         return rows[0], _summed_in_order(rows, index, math.prod(shape)).T.reshape(-1, *shape)
 
-    def add(carry: tuple[Row, Array], step: tuple) -> tuple[tuple[Row, Array], None]:
-        row = back(carry[0], step[0])
-        # A row is a short vector, so one scatter does all its sums. Within a step no two lanes collide.
-        return (row, carry[1].at[step[1]].add(row, unique_indices=True, **UNCHECKED)), None
+    def chunk(carry: tuple[Row, Array], own: tuple) -> tuple[tuple[Row, Array], None]:
+        (later, sums), (chunk_steps, chunk_index) = carry, own
+        first, rows = one_kernel(
+            lambda: jax.lax.scan(lambda later, step: (back(later, step),) * 2, later, chunk_steps, reverse=True)
+        )
+        # A row is a short vector, so one scatter does all the sums. On the CPU it adds them in order.
+        return (first, sums.at[chunk_index].add(rows, **UNCHECKED)), None
 
+    length = math.gcd(len(index), CHUNK)
+    chunks = jax.tree.map(lambda part: part.reshape(-1, length, *part.shape[1:]), (steps, index))
     sums = jnp.zeros((math.prod(shape), last.shape[-1]), last.dtype)
-    (first, sums), _ = jax.lax.scan(add, (last, sums), (steps, index), reverse=True)
+    (first, sums), _ = jax.lax.scan(chunk, (last, sums), chunks, reverse=True)
     return first, sums.T.reshape(-1, *shape)
 
 

@@ -3,10 +3,13 @@
 import dataclasses
 import math
 import numbers
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+
+from jaxpomdp.protocols import BlockLearner
 
 
 def declared_number(field: dataclasses.Field) -> bool:
@@ -14,41 +17,77 @@ def declared_number(field: dataclasses.Field) -> bool:
     return isinstance(field.default, numbers.Real) or field.type in (float, int, "float", "int")
 
 
-def checked_setting(field: dataclasses.Field, value: Any) -> np.ndarray:
+def checked_setting(field: dataclasses.Field, value: Any, name: str | None = None) -> np.ndarray:
     """One number, or the values along an axis."""
+    name = name or field.name
     try:
         values = np.array(value, np.float64)
     except (TypeError, ValueError):
         values = np.zeros(0)
     if values.ndim > 1 or not values.size or not np.isfinite(values).all():
-        raise ValueError(f"The setting {field.name} must be a finite number or a list of them, not {value!r}.")
+        raise ValueError(f"The setting {name} must be a finite number or a list of them, not {value!r}.")
     low, high = field.metadata.get("range", (-math.inf, math.inf))
     if values.min() < low or values.max() > high:
         allowed = f"at least {low:g}" if math.isinf(high) else f"from {low:g} to {high:g}"
-        raise ValueError(f"The setting {field.name} must be {allowed}, not {value!r}.")
+        raise ValueError(f"The setting {name} must be {allowed}, not {value!r}.")
     if len(np.unique(values)) < values.size:
-        raise ValueError(f"The setting {field.name} lists a value twice: {value!r}.")
+        raise ValueError(f"The setting {name} lists a value twice: {value!r}.")
     return values
 
 
-def setting_fields(learner: Any) -> list[dataclasses.Field]:
-    """A learner's fields that are leaves, but for those that hold arrays of data."""
+class Setting(NamedTuple):
+    field: dataclasses.Field
+    value: Any
+
+
+def settings_of(learner: Any) -> dict[str, Setting]:
+    """A learner's fields that are leaves, but for those that hold arrays of data. A part's are named `part.field`."""
     missing = [name for name in ("init", "act", "update", "policy") if not hasattr(learner, name)]
     if missing or isinstance(learner, type):
         raise TypeError(f"A learner is an object with init, act, update and policy; {learner!r} is not.")
-    if not dataclasses.is_dataclass(learner) or jax.tree_util.all_leaves([learner]):
+    holders = {"": learner} | {f"{path}.": part for path, part in parts_of(learner).items()}
+    return {
+        prefix + field.name: Setting(field, getattr(holder, field.name))
+        for prefix, holder in holders.items()
+        for field in _leaf_fields(holder)
+        if _is_setting(field, getattr(holder, field.name))
+    }
+
+
+def parts_of(learner: Any) -> dict[str, Any]:
+    """The dataclasses within a built-in learner, at any depth, by their dotted paths."""
+
+    def within(holder: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        for field in _leaf_fields(holder):
+            if dataclasses.is_dataclass(part := getattr(holder, field.name)):
+                yield prefix + field.name, part
+                yield from within(part, f"{prefix}{field.name}.")
+
+    return dict(within(learner, "")) if isinstance(learner, BlockLearner) else {}
+
+
+def replaced(holder: Any, settings: dict[str, Any]) -> Any:
+    """A learner or a part with these settings, whose names may be dotted."""
+    changes: dict[str, Any] = {}
+    for path, value in settings.items():
+        name, _, rest = path.partition(".")
+        changes[name] = replaced(changes.get(name, getattr(holder, name)), {rest: value}) if rest else value
+    return dataclasses.replace(holder, **changes)
+
+
+def _leaf_fields(holder: Any) -> list[dataclasses.Field]:
+    if not dataclasses.is_dataclass(holder) or jax.tree_util.all_leaves([holder]):
         raise TypeError(
-            f"{type(learner).__name__} must be a frozen dataclass decorated with jax.tree_util.register_dataclass."
+            f"{type(holder).__name__} must be a frozen dataclass decorated with jax.tree_util.register_dataclass."
         )
-    children = jax.tree.leaves_with_path(learner, is_leaf=lambda node: node is not learner)
+    children = jax.tree.leaves_with_path(holder, is_leaf=lambda node: node is not holder)
     leaves = {getattr(path[0], "name", None) for path, _ in children}
+    return [field for field in dataclasses.fields(holder) if field.name in leaves]
 
-    def is_setting(field: dataclasses.Field, value: Any) -> bool:
-        listed = isinstance(value, list | tuple) and all(isinstance(entry, numbers.Real) for entry in value)
-        return listed or declared_number(field) or isinstance(value, numbers.Real) or getattr(value, "ndim", 1) == 0
 
-    fields = (field for field in dataclasses.fields(learner) if field.name in leaves)
-    return [field for field in fields if is_setting(field, getattr(learner, field.name))]
+def _is_setting(field: dataclasses.Field, value: Any) -> bool:
+    listed = isinstance(value, list | tuple) and all(isinstance(entry, numbers.Real) for entry in value)
+    return listed or declared_number(field) or isinstance(value, numbers.Real) or getattr(value, "ndim", 1) == 0
 
 
 def listed_fields(holder: Any) -> dict[str, np.ndarray]:

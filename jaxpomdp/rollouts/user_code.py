@@ -21,7 +21,7 @@ from jaxpomdp.numerics.indexing import NO_INDEX, Index, PerLearner, PerPair, in_
 from jaxpomdp.numerics.keys import key_of
 from jaxpomdp.numerics.streams import Words
 from jaxpomdp.protocols import Actor, BlockEnvironment, BlockLearner, Outline, State, Transition
-from jaxpomdp.rollouts.settings import listed_fields, setting_fields, with_values
+from jaxpomdp.rollouts.settings import listed_fields, replaced, settings_of, with_values
 from jaxpomdp.rollouts.tracing import FUSABLE, Traced, typed, untyped
 
 STATIC = {"static": True}
@@ -237,7 +237,7 @@ def outlined(learner: Any, outline: Outline) -> Any:
 
 def as_block_learner(single: Any, environment: BlockEnvironment, copies: int = 1) -> BlockLearner:
     """The learner, ready for this environment. It needs `with_settings` before it runs."""
-    names = [field.name for field in setting_fields(single)]
+    names = list(settings_of(single))
     outline = dataclasses.replace(environment.outline, copies=copies)
     single, kind, shape = (
         outlined(single, outline),
@@ -289,4 +289,4 @@ def with_settings(learner: BlockLearner, settings: dict[str, Any], learners: tup
     """The learner with these values, each one number or one for each learner."""
     if isinstance(learner, MappedLearner):
         return dataclasses.replace(learner, settings=learner.settings | settings, lanes=np.zeros(learners, bool))
-    return dataclasses.replace(learner, **settings)  # type: ignore[type-var]
+    return replaced(learner, settings)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxpomdp.protocols import BlockEnvironment, BlockLearner
-from jaxpomdp.rollouts.settings import checked_setting, setting_fields
+from jaxpomdp.rollouts.settings import checked_setting, parts_of, settings_of
 from jaxpomdp.rollouts.user_code import MappedLearner, as_block_learner, with_settings
 
 RESERVED = ("seed", "step", "message", "action", "model", "learner")
@@ -26,8 +26,8 @@ class Grid:
     """Learners are numbered through the grid's points in row-major order, with seeds running fastest."""
 
     def __init__(self, learner: Any, environment: BlockEnvironment, seeds: int, copies: int) -> None:
-        fields = setting_fields(learner)
-        self._values = {field.name: checked_setting(field, getattr(learner, field.name)) for field in fields}
+        declared, parts = settings_of(learner), parts_of(learner)
+        self._values = {name: checked_setting(field, value, name) for name, (field, value) in declared.items()}
         self._of_environment = environment.axes
         if twice := self._values.keys() & self._of_environment.keys():
             raise ValueError(f"The learner and the environment both have a setting {twice.pop()!r}. Rename one.")
@@ -37,10 +37,12 @@ class Grid:
             raise ValueError(f"A setting called {reserved.pop()!r} cannot be an axis: results have one of that name.")
         self.settings = {name: values.tolist() for name, values in numbers.items()}
         for field in dataclasses.fields(learner):
-            if field.name not in numbers and field.name != "outline":
+            if field.name not in (*numbers, *parts, "outline"):
                 self.settings[field.name] = _described(getattr(learner, field.name))
-        self.defaults = {field.name: field.default for field in fields if "range" in field.metadata}
+        self.settings |= {path: type(part).__name__ for path, part in parts.items()}
+        self.defaults = {name: field.default for name, (field, _) in declared.items() if "range" in field.metadata}
         self.learner = as_block_learner(learner, environment, copies)
+        self.kinds = tuple(map(type, (self.learner, *parts.values())))
         self.seeds, self.shape = seeds, (*map(len, self.axes.values()), seeds)
         self.size = math.prod(self.shape)
 

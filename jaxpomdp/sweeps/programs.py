@@ -49,6 +49,10 @@ def advance(shared: tuple[BlockEnvironment, Array], own: Setup, run: Run, *, lay
         return loop.advance(environment.with_settings(own.environment), own.learner, run, blocks)
 
 
+def advance_early(shared: tuple[BlockEnvironment, Array], own: Setup, run: Run, *, layout: str) -> Run:
+    return advance(shared, own._replace(learner=own.learner.early()), run, layout=layout)
+
+
 def policy(_: None, own: Setup, run: Run, *, layout: str) -> PerPair:
     with _hints(layout if declares(own.learner, "trusted") else "plain", own.learner):
         return xla.one_kernel(lambda: _checked_policy(own.learner, run))
@@ -107,8 +111,8 @@ def _sharded(function: Callable, devices: tuple[jax.Device, ...]) -> Callable:
 
 
 @functools.cache
-def _compiled(function: Callable, kind: type | None, devices: tuple[jax.Device, ...], layout: str) -> Callable:
-    """Each kind of learner gets functions of its own.
+def _compiled(function: Callable, kinds: tuple[type, ...], devices: tuple[jax.Device, ...], layout: str) -> Callable:
+    """Each kind of learner, with each kind of part, gets functions of its own.
 
     JAX takes the trees of two dataclasses with as many fields for equal, so a function shared between them would now
     and then run the wrong learner's program.
@@ -116,11 +120,12 @@ def _compiled(function: Callable, kind: type | None, devices: tuple[jax.Device, 
     program = _sharded(functools.partial(function, layout=layout), devices)
     program.__name__ = function.__name__  # For profiles and JAX's logs.
     options = xla.CPU_OPTIONS if devices[0].platform == "cpu" else None
-    return jax.jit(program, donate_argnums=(2,) * (function is advance), compiler_options=options)
+    donated = (2,) if function in (advance, advance_early) else ()
+    return jax.jit(program, donate_argnums=donated, compiler_options=options)
 
 
-def programs(kind: type, layout: Layout) -> Programs:
-    functions = (begin, start_from, advance, policy, record, follow)
+def programs(kinds: tuple[type, ...], layout: Layout, ends_early: bool = False) -> Programs:
+    functions = (begin, start_from, advance_early if ends_early else advance, policy, record, follow)
     return Programs(
-        *(_compiled(own, None if own is follow else kind, layout.devices, layout.name) for own in functions)
+        *(_compiled(own, () if own is follow else kinds, layout.devices, layout.name) for own in functions)
     )

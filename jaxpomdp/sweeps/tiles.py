@@ -18,8 +18,7 @@ class Tiles:
 
     def __init__(self, plan: Plan, first: int, count: int, width: int, pool: Executor) -> None:
         self.plan, self.first, self.count, self.pool = plan, first, count, pool
-        kind: type = type(plan.grid.learner)
-        self.programs = programs.programs(kind, plan.layout)
+        self.programs = programs.programs(plan.grid.kinds, plan.layout, plan.ends_early)
         self.environment = self.place(plan.task.environment, shared=True)
         self._lanes = np.arange(math.ceil(count / width) * width).clip(max=count - 1).reshape(-1, width)
         self.setups = [self.place(plan.grid.at(first + lanes)) for lanes in self._lanes]

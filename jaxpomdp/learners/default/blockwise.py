@@ -1,0 +1,85 @@
+"""What an ascent and its trials share: they act by one table for a block of steps, and learn from its sums."""
+
+import abc
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from jaxpomdp import simplex
+from jaxpomdp.learners.built_in import BuiltIn
+from jaxpomdp.learners.default import returns
+from jaxpomdp.learners.default.returns import BlockSums, Rule
+from jaxpomdp.numerics.indexing import PerPair
+from jaxpomdp.protocols import Actor, State, Transition
+
+Pending = tuple[Int[Array, ""], Transition] | None  # In a loop of single steps: how many wait, and room for a block.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Blockwise(BuiltIn):
+    """`update` takes one transition or a block of them. The policy changes once every `block_size` steps either way.
+
+    A state is a NamedTuple with a field `pending`.
+    """
+
+    takes_copies = True
+    revision = 3
+
+    def block_size(self, num_messages: int, num_actions: int) -> int:
+        """Long enough that the work on the whole table, once a block, costs little beside the steps."""
+        # Copies share that work.
+        return 250 if self.outline.copies >= 4 and num_messages * num_actions <= 500 else 1000
+
+    def steps_per_block(self, table: PerPair) -> int:
+        """Of all copies together."""
+        return self.block_size(*table.shape[:2]) * self.outline.copies
+
+    def init(self, num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> State:
+        zero = jnp.zeros(learners, jnp.uint32)
+        room = Transition.blank(self.block_size(num_messages, num_actions), *learners)
+        return self.begin((zero, zero), num_messages, num_actions)._replace(pending=(jnp.int32(0), room))
+
+    @abc.abstractmethod
+    def acting(self, state: State) -> PerPair:
+        """The behaviour policy, with a lane for each copy of each learner."""
+
+    @abc.abstractmethod
+    def rule(self, state: State) -> Rule: ...
+
+    @abc.abstractmethod
+    def learn_from_sums(self, state: State, sums: BlockSums) -> State: ...
+
+    def actor(self, state: State) -> Actor:
+        choose = simplex.sampler(self.acting(state))
+        return lambda bits, message: choose(bits[0], message)
+
+    def block_sums(self, state: State, block: Transition, summed: tuple | None = None) -> BlockSums:
+        return returns.block_sums(self.rule(state), block, self.episodic, summed)
+
+    def learn(self, state: State, transition: Transition, summed: tuple | None = None) -> State:
+        return self.learn_from_sums(state, self.block_sums(state, transition, summed))
+
+    def update(self, state: State, transition: Transition) -> State:
+        """Steps wait in the state until there is a block of them. An index out of range turns the state into NaN."""
+        messages, actions, *learners = jax.eval_shape(self.policy, state).shape
+        steps = transition.checked(messages, actions)
+        if state.pending is None:
+            return self.learn(state, steps)
+
+        def is_full(state: Any) -> Array:
+            return state.pending[0] == len(state.pending[1].reward)
+
+        def emptied(state: Any) -> State:
+            count, block = state.pending
+            return self.learn(state._replace(pending=None), block)._replace(pending=(0 * count, block))
+
+        def push(state: Any, step: Transition) -> tuple[State, None]:
+            count, block = state.pending
+            block = jax.tree.map(lambda column, entry: column.at[count].set(entry), block, step)
+            # A loop, since under `vmap` a branch would be taken at every step.
+            return jax.lax.while_loop(is_full, emptied, state._replace(pending=(count + 1, block))), None
+
+        return jax.lax.scan(push, state, jax.tree.map(lambda column: column.reshape(-1, *learners), steps))[0]

@@ -1,0 +1,88 @@
+"""From a block's returns to the gradient: the baselines V and R, and the trace that links one block to the next."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxpomdp.learners.built_in import Setting, setting
+from jaxpomdp.learners.default.returns import BlockSums
+from jaxpomdp.learners.default.window import Clock, Recent
+from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, ratio_or_zero, sum_along
+
+PerHorizonAndPair = Float[Array, "horizons messages actions *learners"]
+LARGEST = 1e14  # Of an entry of the gradient. Its square, summed over a window and a table, still fits in float32.
+
+
+class Counts(NamedTuple):
+    visits: PerMessage
+    above: PerLearner  # Each block's share of steps that paid more than R.
+
+
+class CriticState(NamedTuple):
+    mean_reward: PerLearner  # R. It stays 0 under an episodic objective.
+    value: PerMessage  # V
+    counts: Recent
+
+    @property
+    def visits(self) -> PerMessage:
+        return self.counts.total.visits
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Critic:
+    """Estimates the paper's gradient P(m) [Q(m, a) - V(m)] from one block, for each horizon.
+
+    Let n count a pair's visits, X sum its returns less V(m), and w = π / μ. With N = Σ_a w n and Y = Σ_a w X,
+        z = [X - (n + μ) Y / (N + 1)] (N + 1) / (max(N, 1) √μ).
+    So a row with many visits is compared with its own mean in this block, and a row with one visit with V. Dividing
+    by √μ gives rare and common actions the same noise. The baselines follow at rates that fall as 1 / √age:
+        V ← V + `value_rate` Y / ((N + 1) √age),    R ← R + `reward_rate` mean(w (r - R)) / √age.
+    """
+
+    fusable = True
+
+    value_rate: Setting = setting(3.6)
+    reward_rate: Setting = setting(1.8)
+
+    def init(self, policy: PerPair, mean_reward: PerLearner) -> CriticState:
+        rows = jnp.zeros_like(policy[:, 0])
+        return CriticState(mean_reward, rows, Recent.empty(Counts(rows, rows[0])))
+
+    def gradients(
+        self, state: CriticState, sums: BlockSums, late: PerPair, behaviour: PerPair, weights: PerPair
+    ) -> PerHorizonAndPair:
+        """z for the shortest horizon, and then what each longer one adds. `late` is the trace's part of the longest."""
+        excess, counted = _increments(state, sums), sum_along(weights * sums.visits, 1)
+        own_mean = sum_along(weights * excess, 2) / (counted + 1)
+        centred = (excess - (sums.visits + behaviour) * own_mean) * ((counted + 1) / jnp.maximum(counted, 1))
+        is_longest = (jnp.arange(len(excess)) == len(excess) - 1).reshape(-1, *(1,) * late.ndim)
+        whitened = (centred + jnp.where(is_longest, late, 0)) * ratio_or_zero(1.0, jnp.sqrt(behaviour))
+        return jnp.clip(whitened, -LARGEST, LARGEST)
+
+    def counted(self, state: CriticState, sums: BlockSums, clock: Clock) -> CriticState:
+        counts = Counts(sum_along(sums.visits, 1)[:, 0], sums.above / sums.steps)
+        return state._replace(counts=state.counts.plus(counts, clock.turned))
+
+    def update(
+        self, state: CriticState, sums: BlockSums, weights: PerPair, trust: Array, clock: Clock, episodic: bool
+    ) -> CriticState:
+        """V follows the returns as `trust` blends their horizons."""
+        excess = sum_along(trust * sum_along(weights * _increments(state, sums), 2), 0)[0]
+        error = (excess / (sum_along(weights * sums.visits, 1) + 1))[:, 0]
+        value = state.value + jnp.minimum(self.value_rate / clock.root_age, 1) * error
+        if episodic:
+            return state._replace(value=value)
+        # Under the average only differences of V mean anything, so its mean is held at 0.
+        value -= sum_along(state.visits * value, 0) / sum_along(state.visits, 0)
+        mean_reward = state.mean_reward + jnp.minimum(self.reward_rate / clock.root_age, 1) * sums.passed / sums.steps
+        return state._replace(value=value, mean_reward=mean_reward)
+
+
+def _increments(state: CriticState, sums: BlockSums) -> PerHorizonAndPair:
+    """X for the shortest horizon, and then what each longer one adds."""
+    shortest = sums.rewards + sums.tails[0] - sums.visits * state.value[:, None]
+    return jnp.concatenate([shortest[None], sums.tails[1:] - sums.tails[:-1]])

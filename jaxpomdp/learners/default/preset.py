@@ -1,0 +1,75 @@
+"""The default learner: trials of ascents, with the five settings that are most often wanted."""
+
+import dataclasses
+
+import jax
+from jaxtyping import Array
+
+from jaxpomdp.learners.built_in import Setting, setting
+from jaxpomdp.learners.default.ascent import Ascent
+from jaxpomdp.learners.default.blockwise import Blockwise
+from jaxpomdp.learners.default.exploration import Exploration
+from jaxpomdp.learners.default.horizon import Horizon
+from jaxpomdp.learners.default.returns import BlockSums, Rule
+from jaxpomdp.learners.default.step import Step
+from jaxpomdp.learners.default.trials import Trials, TrialsState
+from jaxpomdp.learners.default.window import Window
+from jaxpomdp.numerics.indexing import PerLearner, PerPair
+from jaxpomdp.numerics.streams import Words
+
+STEP_SIZE = 0.005  # The `step_size` that gives `Step` its default length.
+UNIT_STEPS = 1e5
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Default(Blockwise):
+    """The paper's method with nothing to tune. The settings are the values at 10⁵ steps of schedules in the steps t.
+
+    It is short for its `parts`. Build those yourself to reach any other constant, or to swap a part.
+    """
+
+    fusable = trusted = True
+
+    step_size: Setting = setting(STEP_SIZE)
+    horizon: Setting = setting(0.0)  # 1 / (1 - γ), which grows as t^(1/4). With 0 it is chosen from the data.
+    window: Setting = setting(Window.share * UNIT_STEPS, low=1)  # The least steps remembered. Grows as t.
+    floor: Setting = setting(Exploration.floor, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
+    trials: Setting = setting(Trials.share, high=0.9)  # The share of steps for challengers, while they win.
+
+    @property
+    def parts(self) -> Trials:
+        ascent = Ascent(
+            window=Window(share=self.window / UNIT_STEPS),
+            exploration=Exploration(floor=self.floor),
+            horizon=Horizon(fixed=self.horizon),
+            step=Step(length=self.step_size * (Step.length / STEP_SIZE)),
+        )
+        return Trials(ascent=ascent, share=self.trials, outline=self.outline)
+
+    def early_steps(self) -> float:
+        return Trials(share=self.trials).early_steps()
+
+    def early(self) -> Trials:
+        return self.parts.early()
+
+    def begin(self, bits: Words, num_messages: int, num_actions: int) -> TrialsState:
+        return self.parts.begin(bits, num_messages, num_actions)
+
+    def start_from(self, state: TrialsState, policy: PerPair, steps: PerLearner) -> TrialsState:
+        return self.parts.start_from(state, policy, steps)
+
+    def acting(self, state: TrialsState) -> PerPair:
+        return self.parts.acting(state)
+
+    def rule(self, state: TrialsState) -> Rule:
+        return self.parts.rule(state)
+
+    def learn_from_sums(self, state: TrialsState, sums: BlockSums) -> TrialsState:
+        return self.parts.learn_from_sums(state, sums)
+
+    def policy(self, state: TrialsState) -> PerPair:
+        return self.parts.policy(state)
+
+    def estimates(self, state: TrialsState) -> dict[str, Array]:
+        return self.parts.estimates(state)

@@ -1,0 +1,96 @@
+"""The estimator's backward pass for several horizons at once, which is all the work that the default does per step."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxpomdp.numerics.backward import of_next_step, summed_backward
+from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, pick, sum_along
+from jaxpomdp.protocols import Transition
+
+HORIZONS = 5  # With the three other sums, a step's row is one vector of eight numbers.
+PerHorizon = Float[Array, "horizons *learners"]
+Trace = Float[Array, "messages actions copies *learners"]  # The paper's β, for the longest horizon.
+
+
+class Rule(NamedTuple):
+    """How a block's steps become returns. Every table has a lane for each copy of each learner."""
+
+    discounts: PerHorizon  # Rising.
+    centre: PerLearner  # R, which is taken off every reward.
+    self_centred: PerLearner  # 1 where R is not known yet, so that the block's own mean reward is taken off. Else 0.
+    baseline: PerMessage  # V(m), which stands in for the tail that γ cuts off.
+    weights: PerPair  # π / μ: the weight of a step's reward in the returns of the steps before it.
+
+
+class BlockSums(NamedTuple):
+    visits: PerPair
+    rewards: PerPair  # Σ (r - R)
+    tails: Float[Array, "horizons messages actions *learners"]  # Σ of the rest of the return, for each horizon.
+    fresh: PerPair  # What the block's own visits leave in the trace.
+    first: PerLearner  # For the longest horizon, the first step's return less its V, as earlier steps see it.
+    kept: PerLearner  # The share of the earlier trace that lasts through the block.
+    passed: PerLearner  # Σ w (r - R)
+    steps: PerLearner
+    ticks: PerLearner  # What the value is counted by: steps, or ends of episodes.
+    above: PerLearner  # The steps that pay more than R.
+
+
+def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Array, Array] | None = None) -> BlockSums:
+    """With r less R and w its weight, each horizon has tail_t = (1 - γ) V(m_{t+1}) + γ (w_{t+1} r_{t+1} + tail_{t+1}).
+
+    So what exploring costs enters no earlier return. The last step's tail is V(m'). Where an episode ends the tail is
+    0. Only the longest horizon has a trace, through which returns go on into later blocks, so the others are as if a
+    little shorter. `summed` is the outcome of the pass, if a kernel has made it already.
+    """
+    shape, longest, length = rule.weights.shape, rule.discounts[-1], len(block.reward)
+    centre = jnp.where(rule.self_centred > 0, block.reward.mean(axis=0), rule.centre)
+    pair, reward = block.message * shape[1] + block.action, block.reward - centre
+    passed, value = reward * pick(rule.weights.reshape(-1, *shape[2:]), pair), pick(rule.baseline, block.next_message)
+    # A row has the tails, then the step's share of the trace, its reward and a 1.
+    is_tail, is_trace, is_reward, is_count = np.eye(4, dtype=np.float32)[:, [0] * HORIZONS + [1, 2, 3]]
+    decay = jnp.stack([*rule.discounts, longest, 0 * longest, 0 * longest], axis=-1)
+    of_value, of_reward = is_tail * (1 - decay), is_tail * decay
+
+    def back(later: Array, step: tuple) -> Array:
+        """As a plain sum of products, which XLA makes one short loop. Other forms took up to three times as long."""
+        own, onward, ahead, goes_on = (part[..., None] for part in step)
+        return decay * goes_on * later + is_count + is_reward * own + of_value * ahead + of_reward * onward
+
+    last = is_tail * value[-1][..., None] + is_trace
+    goes_on = 1 - jnp.float32(block.done) if episodic else jnp.ones_like(reward)
+    steps = (reward, goes_on * of_next_step(passed), goes_on * value, goes_on)
+    first, columns = summed or summed_backward(back, last, steps, pair, shape)
+    return BlockSums(
+        visits=columns[-1],
+        rewards=columns[-2],
+        tails=columns[:HORIZONS],
+        fresh=columns[HORIZONS],
+        first=passed[0] + first[..., HORIZONS - 1] - pick(rule.baseline, block.message[0]),
+        kept=first[..., HORIZONS],
+        passed=passed.sum(axis=0) + length * (centre - rule.centre),
+        steps=jnp.full_like(longest, length),
+        ticks=jnp.sum(block.done, axis=0, dtype=jnp.float32) if episodic else jnp.full_like(longest, length),
+        above=jnp.sum(reward > 0, axis=0, dtype=jnp.float32),
+    )
+
+
+def added_up(sums: BlockSums, copies: int) -> BlockSums:
+    """Over the copies of each learner."""
+    if copies == 1:
+        return sums
+    return BlockSums(*(sum_along(part.reshape(*part.shape[:-1], copies, -1), -2)[..., 0, :] for part in sums))
+
+
+def pooled(sums: BlockSums, trace: Trace, behaviour: PerPair, weights: PerPair) -> tuple[BlockSums, PerPair, Trace]:
+    """The sums over each learner's copies; what this block pays to the visits in earlier ones; and the next trace.
+
+    A visit enters the trace less its chance under the policy of that time. Then a reward that would have come
+    whichever action was taken is credited to none of them, however the policy has changed since.
+    """
+    lanes = trace.shape[2:]
+    fresh, first, kept = sums.fresh.reshape(trace.shape), sums.first.reshape(lanes), sums.kept.reshape(lanes)
+    fresh -= behaviour[:, :, None] * sum_along(weights[:, :, None] * fresh, 1)
+    return added_up(sums, lanes[0]), sum_along(trace * first, 2)[:, :, 0], fresh + kept * trace
