@@ -83,7 +83,7 @@ class Ascent(Blockwise):
 
     def _behaviour(self, state: AscentState) -> PerPair:
         policy = state.step.policy
-        return self.exploration.behaviour(policy, self.uniform(*policy.shape), state.clock)
+        return self.exploration.behaviour(policy, self.uniform(*policy.shape), state.critic.visits, state.clock)
 
     def _lanes(self, table: Array) -> Array:
         return jnp.tile(table, self.outline.copies) if self.outline.copies > 1 else table
@@ -125,7 +125,7 @@ class Ascent(Blockwise):
         gradient = sum_along(trust * gradients, 0)[0]
         moments = self.scale.update(state.scale, gradient, clock)
         scale = self.scale.scale(moments, policy, state.critic.visits, clock)
-        step = self.step.update(state.step, gradient, scale, behaviour, self.offered(policy.shape), clock, self._above(state))
+        step = self.step.update(state.step, gradient, scale, behaviour, self.offered(policy.shape), clock)
         return state._replace(
             critic=self.critic.update(state.critic, sums, weights, trust, clock, self.episodic),
             scale=moments,

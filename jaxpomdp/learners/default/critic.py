@@ -45,8 +45,7 @@ class Critic:
 
     fusable = True
 
-    value_rate: Setting = setting(3.6)
-    reward_rate: Setting = setting(1.8)
+    rate: Setting = setting(4.0)
 
     def init(self, policy: PerPair, mean_reward: PerLearner) -> CriticState:
         rows = jnp.zeros_like(policy[:, 0])
@@ -73,12 +72,12 @@ class Critic:
         """V follows the returns as `trust` blends their horizons."""
         excess = sum_along(trust * sum_along(weights * _increments(state, sums), 2), 0)[0]
         error = (excess / (sum_along(weights * sums.visits, 1) + 1))[:, 0]
-        value = state.value + jnp.minimum(self.value_rate / clock.root_age, 1) * error
+        value = state.value + jnp.minimum(self.rate / clock.root_age, 1) * error
         if episodic:
             return state._replace(value=value)
         # Under the average only differences of V mean anything, so its mean is held at 0.
         value -= sum_along(state.visits * value, 0) / sum_along(state.visits, 0)
-        mean_reward = state.mean_reward + jnp.minimum(self.reward_rate / clock.root_age, 1) * sums.passed / sums.steps
+        mean_reward = state.mean_reward + jnp.minimum(self.rate / clock.root_age, 1) * sums.passed / sums.steps
         return state._replace(value=value, mean_reward=mean_reward)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.learners.default.window import Clock
-from jaxpomdp.numerics.indexing import PerPair
+from jaxpomdp.numerics.indexing import PerMessage, PerPair, sum_along
 
 
 @jax.tree_util.register_dataclass
@@ -21,8 +21,9 @@ class Exploration:
     fusable = True
 
     floor: Setting = setting(0.12, low=1e-6, high=1)
-    most: Setting = setting(0.37, low=1e-6, high=1)
 
-    def behaviour(self, policy: PerPair, uniform: PerPair, clock: Clock) -> PerPair:
-        share = jnp.minimum(self.floor / jnp.sqrt(clock.time), self.most)
+    def behaviour(self, policy: PerPair, uniform: PerPair, visits: PerMessage, clock: Clock) -> PerPair:
+        frequency = len(visits) * (visits + 1) / sum_along(visits + 1, 0)
+        of_rare_rows = jnp.minimum(self.floor / jnp.sqrt(clock.time * frequency), 1 / (len(visits) + 1))
+        share = jnp.maximum(self.floor / jnp.sqrt(jnp.maximum(clock.time, 1)), of_rare_rows)[:, None]
         return (1 - share) * policy + share * uniform

@@ -47,10 +47,6 @@ class Horizon:
     doubt: Setting = setting(5.0)
     first: Setting = setting(26.0, low=1)
     fixed: Setting = setting(0.0)
-    x_gain: Setting = setting(1.7)
-    x_wait: Setting = setting(20.0)
-    x_t: Setting = setting(1.0)
-    x_table: Setting = setting(5.0)
 
     def ladder(self, clock: Clock) -> PerHorizon:
         rungs = [self.ratio**rung for rung in range(HORIZONS - 1)] + [self.longest]
@@ -76,10 +72,10 @@ class Horizon:
         noise = state.total.squares / blocks**2 - signal / (blocks + self.doubt)
         of_row = ratio_or_zero(signal - self.doubt * noise, signal)
         signal, noise = sum_along(signal, 1), sum_along(noise, 1)
-        of_table = ratio_or_zero(signal - self.x_table * noise, signal)
-        earned = self.x_gain * jnp.maximum(of_row, of_table)
+        of_table = ratio_or_zero(signal - self.doubt * noise, signal)
+        earned = jnp.maximum(of_row, of_table)
 
-        unproven = jnp.maximum(self.first / (1 + clock.time / self.x_t), 1 / jnp.maximum(above, 1 / self.x_wait))
+        unproven = jnp.maximum(self.first / (1 + clock.time), 1 / jnp.maximum(above, 1 / self.first))
         rungs = jnp.where(self.fixed > 0, HORIZONS, jnp.log(unproven) / jnp.log(self.ratio))
         trusts = [jnp.maximum(evidence, rungs - rung) for rung, evidence in enumerate(earned)]
         for rung in reversed(range(len(trusts) - 1)):

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.learners.default.window import Clock, Recent
 from jaxpomdp.numerics.indexing import PerPair, largest, ratio_or_zero, sum_along
-from jaxpomdp.numerics.xla import power
 
 
 class Usage(NamedTuple):
@@ -30,9 +29,7 @@ class Report:
 
     fusable = True
 
-    given_up: Setting = setting(0.1, high=0.99)
-    sharpness: Setting = setting(2.5)
-    x_last: Setting = setting(0.17)
+    given_up: Setting = setting(0.5, high=0.99)
 
     def init(self, policy: PerPair) -> Recent:
         return Recent.empty(Usage(policy, policy))
@@ -43,6 +40,5 @@ class Report:
     def policy(self, state: Recent, latest: PerPair, clock: Clock) -> PerPair:
         use = ratio_or_zero(state.total.in_use, largest(state.total.in_use, 1))
         mean = state.total.policy / clock.remembered
-        mean = jnp.maximum(mean + self.x_last * (latest - mean), 0.01 * mean)
-        kept = jnp.where(use > self.given_up, mean * power(use - self.given_up, self.sharpness), 0)
+        kept = mean * jnp.maximum(use - self.given_up, 0)
         return jnp.where(clock.age > 0, ratio_or_zero(kept, sum_along(kept, 1)), latest)

@@ -32,9 +32,6 @@ class Scale:
 
     caution: Setting = setting(1.9)
     pooling: Setting = setting(0.67)
-    prior_visits: Setting = setting(6.0)
-    x_row: Setting = setting(0.17)
-    x_ck: Setting = setting(0.37)
 
     def init(self, policy: PerPair) -> Recent:
         return Recent.empty(Moments(policy, policy))
@@ -45,7 +42,7 @@ class Scale:
     def scale(self, state: Recent, policy: PerPair, visits: PerMessage, clock: Clock) -> PerPair:
         blocks = clock.remembered
         mean, square = state.total.sums / blocks, state.total.squares / blocks
-        own = square + self.caution * jnp.maximum(square - mean**2 * blocks / (blocks + self.x_ck), 0)
+        own = square + self.caution * jnp.maximum(square - mean**2, 0)
         row = sum_along(policy * own, 1)
         per_visit = ratio_or_zero(sum_along(row, 0), sum_along(visits, 0))
-        return jnp.sqrt(own + self.x_row * row + per_visit * (self.pooling * visits[:, None] + self.prior_visits))
+        return jnp.sqrt(own + per_visit * self.pooling * (visits[:, None] + 1))

@@ -35,21 +35,16 @@ class Step:
     length: Setting = setting(0.11)
     decay: Setting = setting(0.4, high=1)
     memory: Setting = setting(0.8)
-    x_rare: Setting = setting(0.0)
-    x_rarep: Setting = setting(0.5)
-    x_mu: Setting = setting(0.25)
-    x_delay: Setting = setting(0.35)
 
     def init(self, policy: PerPair) -> StepState:
         return StepState(policy, jnp.zeros_like(policy))
 
     def update(
-        self, state: StepState, gradient: PerPair, scale: PerPair, behaviour: PerPair, offered: Any, clock: Clock, above: PerLearner
+        self, state: StepState, gradient: PerPair, scale: PerPair, behaviour: PerPair, offered: Any, clock: Clock
     ) -> StepState:
-        length = self.length * power(UNIT / (clock.age + clock.head_start + self.x_delay), self.decay)
-        length *= power((above + 1e-3) / (above + 1e-3 + self.x_rare), self.x_rarep)
+        length = self.length * power(UNIT / (clock.age + clock.head_start), self.decay)
         actions = sum_along((behaviour > 0).astype(jnp.float32), 1)
-        pace = ratio_or_zero(power(actions * behaviour + 1e-20, self.x_mu), scale)
+        pace = ratio_or_zero(jnp.sqrt(jnp.sqrt(actions * behaviour)), scale)
         kept = jnp.exp(-1 / (self.memory * clock.root_age))
         points = state.policy + kept * state.debt + length * pace * gradient
 
