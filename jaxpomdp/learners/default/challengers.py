@@ -26,8 +26,7 @@ class Challengers:
 
     kept: Setting = setting(0.5, high=1)
     graphs: Setting = setting(0.7, high=1)
-    x_keep: Setting = setting(0.9, high=1)
-    x_soft: Setting = setting(0.04, high=1)
+    x_soft: Setting = setting(1.0)
     x_usual: Setting = setting(0.5, high=1)
 
     def draw(self, champion: PerPair, visits: PerMessage, uniform: PerPair, memory: int, seed: Bits) -> PerPair:
@@ -42,12 +41,12 @@ class Challengers:
         corner, chance = simplex.draw(jnp.moveaxis(uniform, 1, 0), bits(0)[:-1]), simplex.uniform(bits(1))
         policy = jnp.where((chance[:-1] < self.kept * chance[-1])[:, None], champion, _rows_at(corner, actions))
         if memory > 1:
-            graph = self._sparse_graph(champion, visits, policy, memory, bits(2), bits(3))
+            graph = self._sparse_graph(champion, visits, policy, uniform, memory, bits(2), bits(3))
             policy = jnp.where(simplex.uniform(bits(0)[-1]) < self.graphs, graph, policy)
-        return (1 - self.x_soft) * policy + self.x_soft * uniform
+        return policy
 
     def _sparse_graph(
-        self, champion: PerPair, visits: PerMessage, drawn: PerPair, memory: int, coins: Bits, states: Bits
+        self, champion: PerPair, visits: PerMessage, drawn: PerPair, uniform: PerPair, memory: int, coins: Bits, states: Bits
     ) -> PerPair:
         """Half of these act as the champion does on each message, whatever its memory, and half as `drawn`."""
         messages, _, *learners = drawn.shape
@@ -56,8 +55,10 @@ class Challengers:
         common = jnp.minimum(len(taken) * sum_along(taken, 1)[:, 0] / table_sum(taken), 1)
         usual, chance = jnp.repeat(taken / sum_along(taken, 1), memory, axis=0), simplex.uniform(coins)
         acts = jnp.where(chance[-1] < self.x_usual, usual, drawn.reshape(messages, -1, memory, *learners).sum(axis=2))
+        soft = self.x_soft * (1 - jnp.repeat(common, memory, axis=0)[:, None])
+        acts = (1 - soft) * acts + soft * uniform.reshape(messages, -1, memory, *learners).sum(axis=2)
         read = jnp.arange(messages, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners)) % memory
-        keeps = jnp.repeat(chance[:-1:memory] < self.x_keep * common, memory, axis=0)
+        keeps = jnp.repeat(chance[:-1:memory] < common, memory, axis=0)
         written = jnp.where(keeps, read, states[:-1] % memory)
         return (acts[:, :, None] * _rows_at(written, memory)[:, None]).reshape(drawn.shape)
 

@@ -43,13 +43,12 @@ class Horizon:
     fusable = True
 
     ratio: Setting = setting(5.0, low=1.1)
-    longest: Setting = setting(2000.0, low=1)
     doubt: Setting = setting(5.0)
     first: Setting = setting(26.0, low=1)
     fixed: Setting = setting(0.0)
 
     def ladder(self, clock: Clock) -> PerHorizon:
-        rungs = [self.ratio**rung for rung in range(HORIZONS - 1)] + [self.longest]
+        rungs = [self.ratio**rung for rung in range(HORIZONS)]
         scheduled = jnp.maximum(self.fixed * jnp.sqrt(jnp.sqrt(clock.time)), 1)
         return jnp.stack([jnp.where(self.fixed > 0, scheduled, rung) for rung in rungs]).astype(jnp.float32)
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from jaxpomdp import simplex
 from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.learners.default import record, returns
 from jaxpomdp.learners.default.ascent import Ascent, AscentState
@@ -24,7 +25,7 @@ from jaxpomdp.protocols import Flag, declares
 
 # Blocks between reviews, and so the length of the shortest trial. Learners side by side decide together, and skip
 # that work in between.
-REVIEW_EVERY = 4
+REVIEW_EVERY = 2
 
 
 class Contestant(NamedTuple):
@@ -58,13 +59,16 @@ class Trials(Blockwise):
     hope: Setting = setting(5.0)
     distinct: Setting = setting(0.15, high=1)
     longest: Setting = setting(0.1)
-    x_proof: Setting = setting(0.02)
     x_patience: Setting = setting(3e5)
     x_head: Setting = setting(0.0)
     x_first: Setting = setting(4.0)
     x_barren: Setting = setting(0.9)
+    x_proof: Setting = setting(0.0)
     x_mem: Setting = setting(0.0)
-    x_pay: Setting = setting(0.0)
+    x_p: Setting = setting(1.0)
+    x_lead: Setting = setting(0.0)
+    x_grow: Setting = setting(0.25)
+    x_long: Setting = setting(1.0)
     idle: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})  # See `early`.
 
     @property
@@ -84,7 +88,7 @@ class Trials(Blockwise):
     def _led_by(self, ascent: AscentState, seed: Bits) -> TrialsState:
         zero, blocks = jnp.zeros_like(ascent.clock.born), ascent.clock.born.astype(jnp.int32)
         first = Contestant(ascent, record.empty(zero))
-        return TrialsState(first, _with_trace(first, None), blocks, zero > 0, zero + 4 * REVIEW_EVERY, zero, seed)
+        return TrialsState(first, _with_trace(first, None), blocks, zero > 0, zero + 8, zero, seed)
 
     def begin(self, bits: Words, num_messages: int, num_actions: int) -> TrialsState:
         return self._led_by(self._ascent.begin(bits, num_messages, num_actions), bits[0])
@@ -116,7 +120,6 @@ class Trials(Blockwise):
         steps = state.blocks.astype(jnp.float32) * self.steps_per_block(sums.visits)
         due = (state.running.ascent.clock.age >= state.review) & (state.blocks % REVIEW_EVERY == 0)
         due &= (steps > self.start) & (self.share > 0)
-        due &= state.on_trial | (steps * (self._ascent._above(state.running.ascent) + 0.005) > self.x_pay)
         return if_any(due, lambda: one_kernel(lambda: self._reviewed(state, due)), state)
 
     def _climbed(self, state: TrialsState, lane_sums: BlockSums) -> TrialsState:
@@ -133,20 +136,19 @@ class Trials(Blockwise):
         running, waiting = _with_trace(state.running, None), state.waiting
         age, blocks = running.ascent.clock.age.astype(jnp.float32), state.blocks.astype(jnp.float32)
         policy, visits = self._ascent.policy(running.ascent), running.ascent.critic.visits
-        wins, goes_on = self._verdict(running, waiting, policy, blocks)
+        wins, goes_on = self._verdict(running, waiting, policy, blocks, state.seed)
         opens, ends = due & ~state.on_trial, due & state.on_trial & ~goes_on
         loses, won = ends & ~wins, jnp.where(ends & wins, blocks, state.won)
 
         start = self.challengers.draw(policy, visits, self.uniform(*policy.shape), self.outline.memory, state.seed)
-        clock = Clock.start(blocks, 0 * blocks + self.x_head)
+        clock = Clock.start(blocks * self.x_long, 0 * blocks + self.x_head)
         fresh = _with_trace(Contestant(self._ascent.starting_at(start, clock), record.empty(blocks)), None)
         following = where(opens, fresh, where(loses, waiting, running))
 
         patience = self.x_patience / self.steps_per_block(policy)
-        share = self.share * jnp.minimum(self.outline.memory * jnp.sqrt(jnp.maximum(won, patience) / blocks), 1)
-        share = jnp.minimum(share * (1 + self.x_mem * (self.outline.memory > 1)), 0.9)
+        share = jnp.minimum(self.share * self.outline.memory * jnp.minimum(jnp.sqrt(jnp.maximum(won, patience) / blocks), 1), self.x_barren)
         share = jnp.where(record.is_barren(following.record.total), self.x_barren, share)
-        first = self.x_first * jnp.sqrt(jnp.sqrt(blocks / 100))
+        first = self.x_first * (blocks / 100)**self.x_grow
         review = jnp.where(ends, following.ascent.clock.age + age * (1 - share) / share, 2 * age)
         return state._replace(
             # What comes next does not follow from another ascent's steps.
@@ -157,18 +159,18 @@ class Trials(Blockwise):
             won=won,
         )
 
-    def _verdict(self, challenger: Contestant, champion: Contestant, policy: PerPair, blocks: PerLearner) -> tuple[Flag, Flag]:
+    def _verdict(self, challenger: Contestant, champion: Contestant, policy: PerPair, blocks: PerLearner, seed) -> tuple[Flag, Flag]:
         """Whether the challenger, whose reported `policy` this is, wins; and if not, whether it goes on."""
         age, visits = challenger.ascent.clock.age, champion.ascent.critic.visits
         lead, error = record.lead(challenger.record.total, champion.record.total)
         finishes = challenger.record.total.ticks >= 3
-        leads = finishes & (lead > self.win * error)
-        wins = leads & (age >= self.x_proof * blocks)
+        wins = finishes & (lead > self.win * error) & (age >= self.x_proof * blocks)
         wins |= record.is_barren(champion.record.total) & (challenger.record.total.reward > 0)
         distances = sum_along(jnp.abs(policy - self._ascent.policy(champion.ascent)), 1)[:, 0] / 2
         distance = ratio_or_zero(sum_along(visits * distances, 0), sum_along(visits, 0))[0]
         hopeful = finishes & (lead > -self.hope * error) & (distance > self.distinct) & (age < self.longest * blocks)
-        return wins, ~wins & (leads | hopeful)
+        hopeful &= (simplex.uniform(streams.scrambled(~seed)) < self.x_p) | (lead > self.x_lead * error)
+        return wins, ~wins & hopeful
 
 
 def _with_trace(contestant: Contestant, trace: Array | None) -> Contestant:
