@@ -101,11 +101,8 @@ class Ascent(Blockwise):
         )
         return Rule(*map(self._lanes, rule))
 
-    def _above(self, state: AscentState) -> PerLearner:
-        return state.critic.counts.total.above / state.clock.remembered
-
     def _trust(self, state: AscentState) -> Trust:
-        return self.horizon.trust(state.horizon, state.clock, self._above(state))
+        return self.horizon.trust(state.horizon, state.clock, state.critic.counts.total.above / state.clock.remembered)
 
     def learn_from_sums(self, state: AscentState, sums: BlockSums) -> AscentState:
         return one_kernel(lambda: self._improved(state, sums))

@@ -15,19 +15,19 @@ from jaxpomdp.numerics.indexing import Bits, PerMessage, PerPair, one_hot, sum_a
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Challengers:
-    """A challenger takes one random action in each row, but keeps a random share of the champion's rows, up to `kept`.
+    """A challenger takes one random action in each row: it starts at a random corner.
 
-    With memory, the share `graphs` of challengers write theirs by a sparse graph: a rare message writes any state,
-    and a common one most often the state that it read. A memory that is written at random tells nothing, so no
-    gradient leads from there to reading it.
+    Its steps are as long as if it were `head_start` blocks older, so that the first one does not undo that start.
+
+    With memory, it writes its memory by a sparse graph. A memory that is written at random tells nothing, so no
+    gradient leads from there to reading it. Let c = min(M P, 1) say how common a message is. With chance c it keeps
+    the memory, and otherwise writes a random state. The share 1 - c of its actions is uniform, so that it soon learns
+    what to do with what it reads.
     """
 
     fusable = True
 
-    kept: Setting = setting(0.5, high=1)
-    graphs: Setting = setting(0.7, high=1)
-    x_soft: Setting = setting(1.0)
-    x_usual: Setting = setting(0.5, high=1)
+    head_start: Setting = setting(2.5)
 
     def draw(self, champion: PerPair, visits: PerMessage, uniform: PerPair, memory: int, seed: Bits) -> PerPair:
         """`visits` are the champion's, and `uniform` is over the offered actions."""
@@ -38,29 +38,28 @@ class Challengers:
             """One word for each row, and a last one for the whole table."""
             return streams.scrambled(seed + streams.scrambled(4 * rows + jnp.uint32(purpose)))
 
-        corner, chance = simplex.draw(jnp.moveaxis(uniform, 1, 0), bits(0)[:-1]), simplex.uniform(bits(1))
-        policy = jnp.where((chance[:-1] < self.kept * chance[-1])[:, None], champion, _rows_at(corner, actions))
-        if memory > 1:
-            graph = self._sparse_graph(champion, visits, policy, uniform, memory, bits(2), bits(3))
-            policy = jnp.where(simplex.uniform(bits(0)[-1]) < self.graphs, graph, policy)
-        return policy
+        drawn = _rows_at(simplex.draw(jnp.moveaxis(uniform, 1, 0), bits(0)[:-1]), actions)
+        if memory == 1:
+            return drawn
+        return _sparse_graph((visits[:, None] + 1) * champion, drawn, uniform, memory, bits(1), bits(2))
 
-    def _sparse_graph(
-        self, champion: PerPair, visits: PerMessage, drawn: PerPair, uniform: PerPair, memory: int, coins: Bits, states: Bits
-    ) -> PerPair:
-        """Half of these act as the champion does on each message, whatever its memory, and half as `drawn`."""
-        messages, _, *learners = drawn.shape
-        taken = (visits[:, None] + 1) * champion
-        taken = taken.reshape(messages // memory, memory, -1, memory, *learners).sum(axis=(1, 3))
-        common = jnp.minimum(len(taken) * sum_along(taken, 1)[:, 0] / table_sum(taken), 1)
-        usual, chance = jnp.repeat(taken / sum_along(taken, 1), memory, axis=0), simplex.uniform(coins)
-        acts = jnp.where(chance[-1] < self.x_usual, usual, drawn.reshape(messages, -1, memory, *learners).sum(axis=2))
-        soft = self.x_soft * (1 - jnp.repeat(common, memory, axis=0)[:, None])
-        acts = (1 - soft) * acts + soft * uniform.reshape(messages, -1, memory, *learners).sum(axis=2)
-        read = jnp.arange(messages, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners)) % memory
-        keeps = jnp.repeat(chance[:-1:memory] < common, memory, axis=0)
-        written = jnp.where(keeps, read, states[:-1] % memory)
-        return (acts[:, :, None] * _rows_at(written, memory)[:, None]).reshape(drawn.shape)
+
+def _sparse_graph(taken: PerPair, drawn: PerPair, uniform: PerPair, memory: int, coins: Bits, states: Bits) -> PerPair:
+    """Half of these act as `drawn`. The rest act as the champion has, by the counts `taken`, whatever their memory."""
+    messages, _, *learners = drawn.shape
+
+    def of_task(table: PerPair) -> Array:
+        """Over the task's own actions, whatever they write."""
+        return table.reshape(messages, -1, memory, *learners).sum(axis=2)
+
+    taken = jnp.repeat(of_task(taken).reshape(messages // memory, memory, -1, *learners).sum(axis=1), memory, axis=0)
+    common, chance = jnp.minimum(messages * sum_along(taken, 1) / table_sum(taken), 1), simplex.uniform(coins)
+    acts = jnp.where(chance[-1] < 0.5, taken / sum_along(taken, 1), of_task(drawn))
+    acts = common * acts + (1 - common) * of_task(uniform)
+    read = jnp.arange(messages, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners)) % memory
+    keeps = jnp.repeat(chance[:-1:memory], memory, axis=0) < common[:, 0]
+    written = jnp.where(keeps, read, states[:-1] % memory)
+    return (acts[:, :, None] * _rows_at(written, memory)[:, None]).reshape(drawn.shape)
 
 
 def _rows_at(choice: Array, size: int) -> Array:

@@ -1,4 +1,4 @@
-"""From a block's returns to the gradient: the baselines V and R, and the trace that links one block to the next."""
+"""From a block's returns to the gradient, and the baselines V and R that it needs."""
 
 import dataclasses
 from typing import NamedTuple
@@ -39,8 +39,8 @@ class Critic:
     Let n count a pair's visits, X sum its returns less V(m), and w = π / μ. With N = Σ_a w n and Y = Σ_a w X,
         z = [X - (n + μ) Y / (N + 1)] (N + 1) / (max(N, 1) √μ).
     So a row with many visits is compared with its own mean in this block, and a row with one visit with V. Dividing
-    by √μ gives rare and common actions the same noise. The baselines follow at rates that fall as 1 / √age:
-        V ← V + `value_rate` Y / ((N + 1) √age),    R ← R + `reward_rate` mean(w (r - R)) / √age.
+    by √μ gives rare and common actions the same noise. With α = min(`rate` / √age, 1), the baselines follow:
+        V ← V + α Y / (N + 1),    R ← R + α mean(w (r - R)).
     """
 
     fusable = True
@@ -72,13 +72,13 @@ class Critic:
         """V follows the returns as `trust` blends their horizons."""
         excess = sum_along(trust * sum_along(weights * _increments(state, sums), 2), 0)[0]
         error = (excess / (sum_along(weights * sums.visits, 1) + 1))[:, 0]
-        value = state.value + jnp.minimum(self.rate / clock.root_age, 1) * error
+        rate = jnp.minimum(self.rate / clock.root_age, 1)
+        value = state.value + rate * error
         if episodic:
             return state._replace(value=value)
         # Under the average only differences of V mean anything, so its mean is held at 0.
         value -= sum_along(state.visits * value, 0) / sum_along(state.visits, 0)
-        mean_reward = state.mean_reward + jnp.minimum(self.rate / clock.root_age, 1) * sums.passed / sums.steps
-        return state._replace(value=value, mean_reward=mean_reward)
+        return state._replace(value=value, mean_reward=state.mean_reward + rate * sums.passed / sums.steps)
 
 
 def _increments(state: CriticState, sums: BlockSums) -> PerHorizonAndPair:

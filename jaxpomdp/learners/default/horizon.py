@@ -12,6 +12,7 @@ from jaxpomdp.learners.default.critic import PerHorizonAndPair
 from jaxpomdp.learners.default.returns import HORIZONS, PerHorizon
 from jaxpomdp.learners.default.window import Clock, Recent
 from jaxpomdp.numerics.indexing import PerLearner, PerPair, ratio_or_zero, sum_along
+from jaxpomdp.numerics.xla import power
 
 Trust = Float[Array, "horizons messages 1 *learners"]
 
@@ -26,9 +27,11 @@ class Evidence(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Horizon:
-    """Blends the gradients of a ladder of horizons 1 / (1 - γ): 1, `ratio`, `ratio`², `ratio`³ and `longest`.
+    """Blends the gradients of a ladder of horizons 1 / (1 - γ): 1, c, c², c³ and c⁴, where c = `ratio` · t^(1/16).
 
-    In episodes the last is the whole episode. Each rung adds an increment d to the gradient: what the shorter horizon
+    So the last grows as t^(1/4), as the paper's does. In episodes it is the whole episode.
+
+    Each rung adds an increment d to the gradient: what the shorter horizon
     misses, and noise. Over the n blocks in the window, with signal = (Σ d)² and noise = Σ d² - signal / (n + `doubt`),
         trust = 1 - `doubt` · noise / signal,
     where both are summed over a row, or over the whole table if that gives more. An increment has at least the trust
@@ -42,13 +45,16 @@ class Horizon:
 
     fusable = True
 
-    ratio: Setting = setting(5.0, low=1.1)
-    doubt: Setting = setting(5.0)
-    first: Setting = setting(26.0, low=1)
+    ratio: Setting = setting(6.0, low=2, high=10)
+    doubt: Setting = setting(3.7)
+    first: Setting = setting(25.0, low=1)
     fixed: Setting = setting(0.0)
 
+    def _ratio(self, clock: Clock) -> PerLearner:
+        return self.ratio * power(clock.time, 1 / 16)
+
     def ladder(self, clock: Clock) -> PerHorizon:
-        rungs = [self.ratio**rung for rung in range(HORIZONS)]
+        rungs = [self._ratio(clock) ** rung for rung in range(HORIZONS)]
         scheduled = jnp.maximum(self.fixed * jnp.sqrt(jnp.sqrt(clock.time)), 1)
         return jnp.stack([jnp.where(self.fixed > 0, scheduled, rung) for rung in rungs]).astype(jnp.float32)
 
@@ -75,7 +81,7 @@ class Horizon:
         earned = jnp.maximum(of_row, of_table)
 
         unproven = jnp.maximum(self.first / (1 + clock.time), 1 / jnp.maximum(above, 1 / self.first))
-        rungs = jnp.where(self.fixed > 0, HORIZONS, jnp.log(unproven) / jnp.log(self.ratio))
+        rungs = jnp.where(self.fixed > 0, HORIZONS, jnp.log(unproven) / jnp.log(self._ratio(clock)))
         trusts = [jnp.maximum(evidence, rungs - rung) for rung, evidence in enumerate(earned)]
         for rung in reversed(range(len(trusts) - 1)):
             trusts[rung] = jnp.maximum(trusts[rung], trusts[rung + 1])

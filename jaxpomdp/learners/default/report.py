@@ -23,7 +23,7 @@ class Report:
 
     Such an action falls back to 0 again and again, and one that the best policy mixes in hardly ever does. With u the
     blocks in which an action was above 0, relative to the most in its row,
-        reported ∝ mean(π) · max(u - `given_up`, 0)^`sharpness`.
+        reported ∝ mean(π) · max(u - `given_up`, 0).
     So an action that was given up has a probability of exactly 0.
     """
 
@@ -39,6 +39,5 @@ class Report:
 
     def policy(self, state: Recent, latest: PerPair, clock: Clock) -> PerPair:
         use = ratio_or_zero(state.total.in_use, largest(state.total.in_use, 1))
-        mean = state.total.policy / clock.remembered
-        kept = mean * jnp.maximum(use - self.given_up, 0)
+        kept = state.total.policy * jnp.maximum(use - self.given_up, 0)
         return jnp.where(clock.age > 0, ratio_or_zero(kept, sum_along(kept, 1)), latest)

@@ -8,30 +8,28 @@ import jax.numpy as jnp
 
 from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.learners.default.window import Clock, Recent
-from jaxpomdp.numerics.indexing import PerMessage, PerPair, ratio_or_zero, sum_along
+from jaxpomdp.numerics.indexing import PerMessage, PerPair, ratio_or_zero, sum_along, table_sum
 
 
 class Moments(NamedTuple):
-    sums: PerPair  # Σ z
+    sums: PerPair  # Σ z, which only the estimate of Q needs.
     squares: PerPair  # Σ z²
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Scale:
-    """Each entry's own root mean square, as in Adam, with its noise counted extra. Over the n blocks in the window,
-        q = Σ z² + `caution` (Σ z² - (Σ z)² / n),
-        scale² = (q + u (`pooling` · visits + `prior_visits`)) / n,
+    """Each entry's own mean square q = Σ z² / n over the n blocks in the window, as in Adam, pooled with the table's:
+        scale² = q + `pooling` · u · (visits + 1),
     where u is the table's mean q for one visit, under π, and `visits` are those of the entry's message.
 
-    So a clear gradient gives a step of full length, and one that is all noise a shorter one. A row with few visits
-    leans on the table's scale. A huge penalty sets the scale of its own entry alone, once π has given it up.
+    So a row whose few samples agree by chance leans on the table's scale. A huge penalty sets the scale of its own
+    entry alone, once π has given it up.
     """
 
     fusable = True
 
-    caution: Setting = setting(1.9)
-    pooling: Setting = setting(0.67)
+    pooling: Setting = setting(2.0)
 
     def init(self, policy: PerPair) -> Recent:
         return Recent.empty(Moments(policy, policy))
@@ -40,9 +38,6 @@ class Scale:
         return state.plus(Moments(gradient, gradient**2), clock.turned)
 
     def scale(self, state: Recent, policy: PerPair, visits: PerMessage, clock: Clock) -> PerPair:
-        blocks = clock.remembered
-        mean, square = state.total.sums / blocks, state.total.squares / blocks
-        own = square + self.caution * jnp.maximum(square - mean**2, 0)
-        row = sum_along(policy * own, 1)
-        per_visit = ratio_or_zero(sum_along(row, 0), sum_along(visits, 0))
-        return jnp.sqrt(own + per_visit * self.pooling * (visits[:, None] + 1))
+        own = state.total.squares / clock.remembered
+        per_visit = ratio_or_zero(table_sum(policy * own), sum_along(visits, 0))
+        return jnp.sqrt(own + self.pooling * per_visit * (visits[:, None] + 1))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxpomdp import simplex
 from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.learners.default.window import UNIT, Clock
-from jaxpomdp.numerics.indexing import PerLearner, PerPair, largest, ratio_or_zero, sum_along
+from jaxpomdp.numerics.indexing import PerPair, largest, ratio_or_zero, sum_along
 from jaxpomdp.numerics.xla import power
 
 LEAST_WEIGHT = 1e-6  # In the projection's metric, relative to the row's largest. Less would be lost in float32.
@@ -32,9 +32,9 @@ class Step:
 
     fusable = True
 
-    length: Setting = setting(0.11)
-    decay: Setting = setting(0.4, high=1)
-    memory: Setting = setting(0.8)
+    length: Setting = setting(0.06)
+    decay: Setting = setting(0.45, high=1)
+    memory: Setting = setting(2.0)
 
     def init(self, policy: PerPair) -> StepState:
         return StepState(policy, jnp.zeros_like(policy))

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxpomdp import simplex
 from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.learners.default import record, returns
 from jaxpomdp.learners.default.ascent import Ascent, AscentState
@@ -18,14 +17,14 @@ from jaxpomdp.learners.default.challengers import Challengers
 from jaxpomdp.learners.default.returns import BlockSums, Rule
 from jaxpomdp.learners.default.window import Clock, Recent
 from jaxpomdp.numerics import streams
-from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, ratio_or_zero, sum_along, where
+from jaxpomdp.numerics.indexing import Bits, PerLearner, PerMessage, PerPair, ratio_or_zero, sum_along, where
 from jaxpomdp.numerics.streams import Words
 from jaxpomdp.numerics.xla import if_any, one_kernel
 from jaxpomdp.protocols import Flag, declares
 
-# Blocks between reviews, and so the length of the shortest trial. Learners side by side decide together, and skip
-# that work in between.
-REVIEW_EVERY = 2
+# Steps between reviews, and so the length of the shortest trial. Learners side by side decide together, and skip that
+# work in between.
+REVIEW_STEPS = 4000
 
 
 class Contestant(NamedTuple):
@@ -47,7 +46,19 @@ class TrialsState(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trials(Blockwise):
-    """Runs an `ascent`, the champion, and from step `start` now and then another, the challenger, in its place."""
+    """Runs an `ascent`, the champion, and from step `start` now and then another, the challenger, in its place.
+
+    A challenger is reviewed whenever its age has doubled. With its lead in standard errors, it
+        replaces the champion   if the lead is above `win`;
+        goes on                 if it is above 1;
+        is dropped              if it is below -`hope`, or the two policies are within `distinct` of each other;
+        and otherwise goes on by the toss of a coin.
+    So trials of all lengths get about the same time, and nothing need know how long a climb takes.
+
+    Challengers get the share min(`share` · K² · √min(max(`patience`, s) / t, 1), `most`) of the steps, where t counts
+    steps, s is the step of the last win, and K the memory's states. They get `most` while the champion has been paid
+    nothing at all.
+    """
 
     trusted = True
 
@@ -55,20 +66,11 @@ class Trials(Blockwise):
     challengers: Challengers = Challengers()
     share: Setting = setting(0.25, high=0.9)
     start: Setting = setting(1e5)
+    patience: Setting = setting(1e6, low=1)
+    most: Setting = setting(0.75, low=0.01, high=0.99)
     win: Setting = setting(2.0)
-    hope: Setting = setting(5.0)
+    hope: Setting = setting(7.0)
     distinct: Setting = setting(0.15, high=1)
-    longest: Setting = setting(0.1)
-    x_patience: Setting = setting(3e5)
-    x_head: Setting = setting(0.0)
-    x_first: Setting = setting(4.0)
-    x_barren: Setting = setting(0.9)
-    x_proof: Setting = setting(0.0)
-    x_mem: Setting = setting(0.0)
-    x_p: Setting = setting(1.0)
-    x_lead: Setting = setting(0.0)
-    x_grow: Setting = setting(0.25)
-    x_long: Setting = setting(1.0)
     idle: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})  # See `early`.
 
     @property
@@ -85,10 +87,13 @@ class Trials(Blockwise):
     def early(self) -> "Trials":
         return dataclasses.replace(self, idle=True)
 
+    def _review_blocks(self, table: PerPair) -> int:
+        return max(2, REVIEW_STEPS // self.steps_per_block(table))
+
     def _led_by(self, ascent: AscentState, seed: Bits) -> TrialsState:
         zero, blocks = jnp.zeros_like(ascent.clock.born), ascent.clock.born.astype(jnp.int32)
         first = Contestant(ascent, record.empty(zero))
-        return TrialsState(first, _with_trace(first, None), blocks, zero > 0, zero + 8, zero, seed)
+        return TrialsState(first, _with_trace(first, None), blocks, zero > 0, zero + 1, zero, seed)
 
     def begin(self, bits: Words, num_messages: int, num_actions: int) -> TrialsState:
         return self._led_by(self._ascent.begin(bits, num_messages, num_actions), bits[0])
@@ -118,7 +123,7 @@ class Trials(Blockwise):
         if self.idle:
             return state
         steps = state.blocks.astype(jnp.float32) * self.steps_per_block(sums.visits)
-        due = (state.running.ascent.clock.age >= state.review) & (state.blocks % REVIEW_EVERY == 0)
+        due = (state.running.ascent.clock.age >= state.review) & (state.blocks % self._review_blocks(sums.visits) == 0)
         due &= (steps > self.start) & (self.share > 0)
         return if_any(due, lambda: one_kernel(lambda: self._reviewed(state, due)), state)
 
@@ -135,42 +140,45 @@ class Trials(Blockwise):
         """Where a trial is on, crown the challenger, give it twice as long, or drop it. Elsewhere, start one."""
         running, waiting = _with_trace(state.running, None), state.waiting
         age, blocks = running.ascent.clock.age.astype(jnp.float32), state.blocks.astype(jnp.float32)
-        policy, visits = self._ascent.policy(running.ascent), running.ascent.critic.visits
-        wins, goes_on = self._verdict(running, waiting, policy, blocks, state.seed)
+        policy = self._ascent.policy(running.ascent)
+        wins, goes_on = self._verdict(running, waiting, policy, state.seed)
         opens, ends = due & ~state.on_trial, due & state.on_trial & ~goes_on
         loses, won = ends & ~wins, jnp.where(ends & wins, blocks, state.won)
+        challenger = self._challenger(policy, running.ascent.critic.visits, blocks, state.seed)
+        following = where(opens, challenger, where(loses, waiting, running))
 
-        start = self.challengers.draw(policy, visits, self.uniform(*policy.shape), self.outline.memory, state.seed)
-        clock = Clock.start(blocks * self.x_long, 0 * blocks + self.x_head)
-        fresh = _with_trace(Contestant(self._ascent.starting_at(start, clock), record.empty(blocks)), None)
-        following = where(opens, fresh, where(loses, waiting, running))
-
-        patience = self.x_patience / self.steps_per_block(policy)
-        share = jnp.minimum(self.share * self.outline.memory * jnp.minimum(jnp.sqrt(jnp.maximum(won, patience) / blocks), 1), self.x_barren)
-        share = jnp.where(record.is_barren(following.record.total), self.x_barren, share)
-        first = self.x_first * (blocks / 100)**self.x_grow
+        share = self._share(following, won, blocks, self.steps_per_block(policy))
         review = jnp.where(ends, following.ascent.clock.age + age * (1 - share) / share, 2 * age)
         return state._replace(
             # What comes next does not follow from another ascent's steps.
             running=_with_trace(following, jnp.where(opens | loses, 0, state.running.ascent.trace)),
             waiting=where(opens, running, waiting),
             on_trial=opens | state.on_trial & ~ends,
-            review=jnp.where(opens, first, jnp.where(due, review, state.review)),
+            review=jnp.where(opens, 1, jnp.where(due, review, state.review)),
             won=won,
         )
 
-    def _verdict(self, challenger: Contestant, champion: Contestant, policy: PerPair, blocks: PerLearner, seed) -> tuple[Flag, Flag]:
+    def _challenger(self, champion: PerPair, visits: PerMessage, blocks: PerLearner, seed: Bits) -> Contestant:
+        policy = self.challengers.draw(champion, visits, self.uniform(*champion.shape), self.outline.memory, seed)
+        clock = Clock.start(blocks, jnp.zeros_like(blocks) + self.challengers.head_start)
+        return _with_trace(Contestant(self._ascent.starting_at(policy, clock), record.empty(blocks)), None)
+
+    def _verdict(self, challenger: Contestant, champion: Contestant, policy: PerPair, seed: Bits) -> tuple[Flag, Flag]:
         """Whether the challenger, whose reported `policy` this is, wins; and if not, whether it goes on."""
-        age, visits = challenger.ascent.clock.age, champion.ascent.critic.visits
-        lead, error = record.lead(challenger.record.total, champion.record.total)
-        finishes = challenger.record.total.ticks >= 3
-        wins = finishes & (lead > self.win * error) & (age >= self.x_proof * blocks)
-        wins |= record.is_barren(champion.record.total) & (challenger.record.total.reward > 0)
+        earned, visits = challenger.record.total, challenger.ascent.critic.visits
+        lead, error = record.lead(earned, champion.record.total)
+        measured = earned.ticks >= 3  # Fewer episodes give no standard error.
+        wins = measured & (lead > self.win * error) | record.is_barren(champion.record.total) & (earned.reward > 0)
         distances = sum_along(jnp.abs(policy - self._ascent.policy(champion.ascent)), 1)[:, 0] / 2
         distance = ratio_or_zero(sum_along(visits * distances, 0), sum_along(visits, 0))[0]
-        hopeful = finishes & (lead > -self.hope * error) & (distance > self.distinct) & (age < self.longest * blocks)
-        hopeful &= (simplex.uniform(streams.scrambled(~seed)) < self.x_p) | (lead > self.x_lead * error)
-        return wins, ~wins & hopeful
+        hopeful = (lead > -self.hope * error) & (distance > self.distinct)
+        heads = streams.scrambled(~seed) % 2 == 0
+        return wins, ~wins & measured & ((lead > error) | hopeful & heads)
+
+    def _share(self, champion: Contestant, won: PerLearner, blocks: PerLearner, steps_per_block: int) -> PerLearner:
+        eagerness = jnp.sqrt(jnp.minimum(jnp.maximum(self.patience / steps_per_block, won) / blocks, 1))
+        share = jnp.minimum(self.share * self.outline.memory**2 * eagerness, self.most)
+        return jnp.where(record.is_barren(champion.record.total), self.most, share)
 
 
 def _with_trace(contestant: Contestant, trace: Array | None) -> Contestant:
