@@ -83,7 +83,7 @@ class Ascent(Blockwise):
 
     def _behaviour(self, state: AscentState) -> PerPair:
         policy = state.step.policy
-        return self.exploration.behaviour(policy, self.uniform(*policy.shape), state.critic.visits, state.clock)
+        return self.exploration.behaviour(policy, self.uniform(*policy.shape), state.critic.counts.total, state.clock)
 
     def _lanes(self, table: Array) -> Array:
         return jnp.tile(table, self.outline.copies) if self.outline.copies > 1 else table
@@ -131,7 +131,10 @@ class Ascent(Blockwise):
         )
 
     def policy(self, state: AscentState) -> PerPair:
-        return self.report.policy(state.report, state.step.policy, state.clock)
+        """An ascent that has lately ended no episode has no grounds to give an action up, and may circle without it."""
+        is_lost = (state.clock.age > 0) & (state.critic.counts.total.ticks == 0)
+        reported = self.report.policy(state.report, state.step.policy, state.clock)
+        return jnp.where(is_lost, self._behaviour(state), reported) if self.episodic else reported
 
     def estimates(self, state: AscentState) -> dict[str, Array]:
         """The horizon is the sum of the blend's weights on a steady reward, as a mean over the visits."""

@@ -27,7 +27,7 @@ class Challengers:
 
     fusable = True
 
-    head_start: Setting = setting(2.5)
+    head_start: Setting = setting(4.0)
 
     def draw(self, champion: PerPair, visits: PerMessage, uniform: PerPair, memory: int, seed: Bits) -> PerPair:
         """`visits` are the champion's, and `uniform` is over the offered actions."""

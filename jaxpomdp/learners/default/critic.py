@@ -19,6 +19,7 @@ LARGEST = 1e14  # Of an entry of the gradient. Its square, summed over a window 
 class Counts(NamedTuple):
     visits: PerMessage
     above: PerLearner  # Each block's share of steps that paid more than R.
+    ticks: PerLearner  # Steps, or ends of episodes.
 
 
 class CriticState(NamedTuple):
@@ -49,7 +50,7 @@ class Critic:
 
     def init(self, policy: PerPair, mean_reward: PerLearner) -> CriticState:
         rows = jnp.zeros_like(policy[:, 0])
-        return CriticState(mean_reward, rows, Recent.empty(Counts(rows, rows[0])))
+        return CriticState(mean_reward, rows, Recent.empty(Counts(rows, rows[0], rows[0])))
 
     def gradients(
         self, state: CriticState, sums: BlockSums, late: PerPair, behaviour: PerPair, weights: PerPair
@@ -63,7 +64,7 @@ class Critic:
         return jnp.clip(whitened, -LARGEST, LARGEST)
 
     def counted(self, state: CriticState, sums: BlockSums, clock: Clock) -> CriticState:
-        counts = Counts(sum_along(sums.visits, 1)[:, 0], sums.above / sums.steps)
+        counts = Counts(sum_along(sums.visits, 1)[:, 0], sums.above / sums.steps, sums.ticks)
         return state._replace(counts=state.counts.plus(counts, clock.turned))
 
     def update(

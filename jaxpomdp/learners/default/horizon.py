@@ -47,7 +47,7 @@ class Horizon:
 
     ratio: Setting = setting(6.0, low=2, high=10)
     doubt: Setting = setting(3.7)
-    first: Setting = setting(25.0, low=1)
+    first: Setting = setting(20.0, low=1)
     fixed: Setting = setting(0.0)
 
     def _ratio(self, clock: Clock) -> PerLearner:

@@ -29,7 +29,7 @@ class Scale:
 
     fusable = True
 
-    pooling: Setting = setting(2.0)
+    pooling: Setting = setting(3.0)
 
     def init(self, policy: PerPair) -> Recent:
         return Recent.empty(Moments(policy, policy))

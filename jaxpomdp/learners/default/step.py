@@ -32,7 +32,7 @@ class Step:
 
     fusable = True
 
-    length: Setting = setting(0.06)
+    length: Setting = setting(0.07)
     decay: Setting = setting(0.45, high=1)
     memory: Setting = setting(2.0)
 

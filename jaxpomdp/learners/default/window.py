@@ -72,7 +72,7 @@ class Window:
 
     fusable = True
 
-    share: Setting = setting(0.35)
+    share: Setting = setting(0.3)
 
     def tick(self, clock: Clock) -> Clock:
         """The clock with one more block."""
