@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxpomdp.numerics.indexing import gather
-from jaxpomdp.numerics.xla import own_loop
+from jaxpomdp.numerics.xla import index_to_gather
 
 WIDTH_BITS = 5
 MAX_SLOTS = 2 ** (32 - WIDTH_BITS)
@@ -67,6 +67,6 @@ def draw(
     """The slot that uniform `bits` select."""
     log_width = handle & (2**WIDTH_BITS - 1)
     mask = (1 << log_width) - 1
-    slot = own_loop(lambda: (handle >> WIDTH_BITS) + (row_in_group << log_width) + (bits & mask))
+    slot = index_to_gather(lambda: (handle >> WIDTH_BITS) + (row_in_group << log_width) + (bits & mask))
     cell = gather(cells, slot)
     return jnp.where((bits | mask) < cell & ~mask, slot, slot - (bits & mask) + (cell & mask))

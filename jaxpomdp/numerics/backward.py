@@ -16,27 +16,32 @@ CHUNK = 50  # Steps whose rows are made before they are added up. A tile's rows 
 
 
 def summed_backward(
-    back: Callable[[Row, Any], Row], last: Row, steps: Any, pair: Int[Array, "steps *lanes"], shape: tuple[int, ...]
+    back: Callable[[Row, Any], Row],
+    last: Row,
+    steps: Any,
+    pair: Int[Array, "steps *lanes"],
+    shape: tuple[int, ...],
+    terms: Callable[[Any, Array], Any] = lambda steps, _: steps,
 ) -> tuple[Row, Float[Array, "columns messages actions *lanes"]]:
     """Returns the first step's row, and the sums.
 
     `back(later, step)` makes a step's row from the next one's. Each entry must be affine in the same entry of `later`.
+    It is given terms(steps, pair), which are worked out a few steps at a time, so that they stay in the cache.
     """
-    index = flat_index(pair, shape[2:])
     if for_gpu():
-        rows = _all_at_once(back, last, steps)
-        return rows[0], _summed_in_order(rows, index, math.prod(shape)).T.reshape(-1, *shape)
+        rows = _all_at_once(back, last, terms(steps, pair))
+        return rows[0], _summed_in_order(rows, flat_index(pair, shape[2:]), math.prod(shape)).T.reshape(-1, *shape)
 
     def chunk(carry: tuple[Row, Array], own: tuple) -> tuple[tuple[Row, Array], None]:
-        (later, sums), (chunk_steps, chunk_index) = carry, own
+        (later, sums), given = carry, terms(*own)
         first, rows = one_kernel(
-            lambda: jax.lax.scan(lambda later, step: (back(later, step),) * 2, later, chunk_steps, reverse=True)
+            lambda: jax.lax.scan(lambda later, step: (back(later, step),) * 2, later, given, reverse=True)
         )
         # A row is a short vector, so one scatter does all the sums. On the CPU it adds them in order.
-        return (first, sums.at[chunk_index].add(rows, **UNCHECKED)), None
+        return (first, sums.at[flat_index(own[1], shape[2:])].add(rows, **UNCHECKED)), None
 
-    length = math.gcd(len(index), CHUNK)
-    chunks = jax.tree.map(lambda part: part.reshape(-1, length, *part.shape[1:]), (steps, index))
+    length = math.gcd(len(pair), CHUNK)
+    chunks = jax.tree.map(lambda part: part.reshape(-1, length, *part.shape[1:]), (steps, pair))
     sums = jnp.zeros((math.prod(shape), last.shape[-1]), last.dtype)
     (first, sums), _ = jax.lax.scan(chunk, (last, sums), chunks, reverse=True)
     return first, sums.T.reshape(-1, *shape)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 Output = TypeVar("Output")
@@ -24,6 +25,8 @@ CPU_OPTIONS = {
     # Nor may reductions be handed to the YNNPACK library, which only the runtime can call.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
+# NumPy's name for it changed in 2.4.
+HAS_AVX_512 = not {"AVX512F", "X86_V4"}.isdisjoint(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
 # What the code being traced is for: "tiles", which turns the hints on, the "kernel" that `one_kernel` makes of a
 # part of that, "wide" or "fused" for a GPU, or "plain" JAX.
 _target = contextvars.ContextVar("target", default="plain")
@@ -72,15 +75,20 @@ def one_kernel(function: Callable[[], Output]) -> Output:
 
 
 def own_loop(function: Callable[[], Output]) -> Output:
-    """function(), in a loop of its own over the learners, where XLA would fuse it into the loop that uses it.
-
-    That matters before a gather. On a processor without a fast gather instruction (AMD before Zen 4, most ARM), LLVM
-    leaves a loop that gathers unvectorised, with all the arithmetic for the index. In its own loop that arithmetic
-    runs in vectors. It is also done only once, where fusion would repeat it for every use.
-    """
+    """function(), in a loop of its own over the learners, where fusion would repeat it in every loop that uses it."""
     if _target.get() != "kernel":
         return function()
     return set_xla_metadata(jax.jit(function)(), inlineable="false")
+
+
+def index_to_gather(function: Callable[[], Output]) -> Output:
+    """function(), which works out the index for a gather.
+
+    On a processor without a fast gather instruction (AMD before Zen 4, most ARM), LLVM leaves a loop that gathers
+    unvectorised, with all the arithmetic for its index. In a loop of its own that arithmetic runs in vectors. Every
+    processor with AVX-512 has the instruction, and there one loop is faster than two.
+    """
+    return function() if HAS_AVX_512 else own_loop(function)
 
 
 def if_any(chosen: jax.Array, change: Callable[[], Output], otherwise: Output) -> Output:

@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxpomdp
 from jaxpomdp.envs.tabular import TabularState, sampler
-from jaxpomdp.learners.returns import HORIZONS
+from jaxpomdp.learners.default.returns import HORIZONS
 from jaxpomdp.objectives import AVERAGE
 
 parallel = numba.njit(fastmath=True, error_model="numpy", parallel=True)

@@ -13,6 +13,7 @@ from jaxpomdp.learners.built_in import BuiltIn
 from jaxpomdp.learners.default import returns
 from jaxpomdp.learners.default.returns import BlockSums, Rule
 from jaxpomdp.numerics.indexing import PerPair
+from jaxpomdp.numerics.xla import one_kernel
 from jaxpomdp.protocols import Actor, State, Transition
 
 Pending = tuple[Int[Array, ""], Transition] | None  # In a loop of single steps: how many wait, and room for a block.
@@ -57,7 +58,8 @@ class Blockwise(BuiltIn):
         return lambda bits, message: choose(bits[0], message)
 
     def block_sums(self, state: State, block: Transition, summed: tuple | None = None) -> BlockSums:
-        return returns.block_sums(self.rule(state), block, self.episodic, summed)
+        # In a kernel of its own, or XLA would work the rule out again for every step that looks it up.
+        return returns.block_sums(one_kernel(lambda: self.rule(state)), block, self.episodic, summed)
 
     def learn(self, state: State, transition: Transition, summed: tuple | None = None) -> State:
         return self.learn_from_sums(state, self.block_sums(state, transition, summed))

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxpomdp.numerics.backward import of_next_step, summed_backward
-from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, pick, sum_along
+from jaxpomdp.numerics.backward import summed_backward
+from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, pick, sum_along, table_sum
 from jaxpomdp.protocols import Transition
 
 HORIZONS = 5  # With the three other sums, a step's row is one vector of eight numbers.
@@ -46,34 +46,39 @@ def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Arra
     little shorter. `summed` is the outcome of the pass, if a kernel has made it already.
     """
     shape, longest, length = rule.weights.shape, rule.discounts[-1], len(block.reward)
-    centre = jnp.where(rule.self_centred > 0, block.reward.mean(axis=0), rule.centre)
-    pair, reward = block.message * shape[1] + block.action, block.reward - centre
-    passed, value = reward * pick(rule.weights.reshape(-1, *shape[2:]), pair), pick(rule.baseline, block.next_message)
-    # A row has the tails, then the step's share of the trace, its reward and a 1.
-    is_tail, is_trace, is_reward, is_count = np.eye(4, dtype=np.float32)[:, [0] * HORIZONS + [1, 2, 3]]
+    centre = jnp.where(rule.self_centred > 0, block.reward.sum(axis=0) / length, rule.centre)
+    # A row has w r + tail for each horizon, and then the step's share of the trace, its reward and a 1.
+    is_return, is_trace, is_reward, is_count = np.eye(4, dtype=np.float32)[:, [0] * HORIZONS + [1, 2, 3]]
     decay = jnp.stack([*rule.discounts, longest, 0 * longest, 0 * longest], axis=-1)
-    of_value, of_reward = is_tail * (1 - decay), is_tail * decay
+    of_value = is_return * (1 - decay)
+
+    def terms(steps: tuple, pair: Array) -> tuple:
+        paid, next_message, done = steps
+        reward, value = paid - centre, pick(rule.baseline, next_message)
+        passed = reward * pick(rule.weights.reshape(-1, *shape[2:]), pair)
+        return (reward, passed, jnp.where(done, 0, value), 1 - jnp.float32(done)) if episodic else (reward, passed, value)
 
     def back(later: Array, step: tuple) -> Array:
         """As a plain sum of products, which XLA makes one short loop. Other forms took up to three times as long."""
-        own, onward, ahead, goes_on = (part[..., None] for part in step)
-        return decay * goes_on * later + is_count + is_reward * own + of_value * ahead + of_reward * onward
+        reward, passed, value, *goes_on = (part[..., None] for part in step)
+        carried = decay * goes_on[0] if episodic else decay
+        return carried * later + is_count + is_reward * reward + of_value * value + is_return * passed
 
-    last = is_tail * value[-1][..., None] + is_trace
-    goes_on = 1 - jnp.float32(block.done) if episodic else jnp.ones_like(reward)
-    steps = (reward, goes_on * of_next_step(passed), goes_on * value, goes_on)
-    first, columns = summed or summed_backward(back, last, steps, pair, shape)
+    last = is_return * pick(rule.baseline, block.next_message[-1])[..., None] + is_trace
+    steps = (block.reward, block.next_message, block.done if episodic else None)
+    first, columns = summed or summed_backward(back, last, steps, block.message * shape[1] + block.action, shape, terms)
+    passed = rule.weights * columns[-2]
     return BlockSums(
         visits=columns[-1],
         rewards=columns[-2],
-        tails=columns[:HORIZONS],
+        tails=columns[:HORIZONS] - passed,
         fresh=columns[HORIZONS],
-        first=passed[0] + first[..., HORIZONS - 1] - pick(rule.baseline, block.message[0]),
+        first=first[..., HORIZONS - 1] - pick(rule.baseline, block.message[0]),
         kept=first[..., HORIZONS],
-        passed=passed.sum(axis=0) + length * (centre - rule.centre),
+        passed=table_sum(passed) + length * (centre - rule.centre),
         steps=jnp.full_like(longest, length),
         ticks=jnp.sum(block.done, axis=0, dtype=jnp.float32) if episodic else jnp.full_like(longest, length),
-        above=jnp.sum(reward > 0, axis=0, dtype=jnp.float32),
+        above=jnp.sum(block.reward > centre, axis=0, dtype=jnp.float32),
     )
 
 
