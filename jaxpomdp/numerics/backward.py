@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxpomdp.numerics.indexing import UNCHECKED, flat_index
+from jaxpomdp.numerics.indexing import flat_index
 from jaxpomdp.numerics.xla import for_gpu, one_kernel
 
 Row = Float[Array, "*lanes columns"]
 CHUNK = 50  # Steps whose rows are made before they are added up. A tile's rows then stay in the cache.
+# The form to which XLA brings a scatter of rows. From any other it first copies them.
+ADD_ROWS = jax.lax.ScatterDimensionNumbers((1, 2), inserted_window_dims=(), scatter_dims_to_operand_dims=(0,))
 
 
 def summed_backward(
@@ -38,7 +40,8 @@ def summed_backward(
             lambda: jax.lax.scan(lambda later, step: (back(later, step),) * 2, later, given, reverse=True)
         )
         # A row is a short vector, so one scatter does all the sums. On the CPU it adds them in order.
-        return (first, sums.at[flat_index(own[1], shape[2:])].add(rows, **UNCHECKED)), None
+        index, rows = flat_index(own[1], shape[2:]).reshape(-1, 1), rows.reshape(-1, 1, last.shape[-1])
+        return (first, jax.lax.scatter_add(sums, index, rows, ADD_ROWS, mode="promise_in_bounds")), None
 
     length = math.gcd(len(pair), CHUNK)
     chunks = jax.tree.map(lambda part: part.reshape(-1, length, *part.shape[1:]), (steps, pair))
