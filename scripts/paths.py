@@ -68,15 +68,17 @@ def copies() -> tuple[dict[str, Race], int]:
 
 
 def functions() -> tuple[dict[str, Race], int]:
+    """A prime number of learners, each with a setting of its own."""
     maze = jaxpomdp.load("4x3")
-    environment, learner = jaxpomdp.environment(maze), Default()
+    environment = jaxpomdp.environment(maze)
 
     @functools.partial(jax.jit, static_argnums=0)
     def own(learners: int, steps: Any) -> jax.Array:
+        learner = Default(step_size=jnp.linspace(0.002, 0.01, learners))
         run = jaxpomdp.advance(environment, learner, jaxpomdp.init(environment, learner, 0, learners), steps // 1000)
         return jaxpomdp.policies(environment, learner, run)
 
-    return {"sweep": swept(maze, learner), "init and advance": functools.partial(timed, own)}, 1024
+    return {"sweep": swept(maze, Default()), "init and advance": functools.partial(timed, own)}, 1021
 
 
 PARTS: dict[str, Callable] = {part.__name__: part for part in (objectives, environments, copies, functions)}

@@ -7,13 +7,24 @@ import jax.numpy as jnp
 from jax.extend.random import define_prng_impl, threefry_prng_impl
 from jaxtyping import Array, Key
 
-from jaxpomdp.numerics.streams import Words, threefry
+from jaxpomdp.numerics import xla
+from jaxpomdp.numerics.streams import Words, hashed_once, threefry
 
 
 def _hashed(key: Array, shape: tuple[int, ...]) -> Words:
     """Each entry hashes its own position, as with JAX's `jax_threefry_partitionable`."""
     position = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return threefry((key[0], key[1]), (jnp.zeros_like(position), position))
+    words = (key[0], key[1]), (jnp.zeros_like(position), position)
+    return jax.lax.platform_dependent(*words, cpu=_in_own_loop, default=threefry)
+
+
+def _in_own_loop(key: Words, counter: Words) -> Words:
+    """Fused with a user's code, a hash is repeated for each use, and often not in vectors.
+
+    JAX traces this only when it lowers that code, by which time nothing says what it is for.
+    """
+    with xla.tracing_for("kernel"):
+        return hashed_once(key, counter)
 
 
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:

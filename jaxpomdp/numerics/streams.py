@@ -62,11 +62,11 @@ def noise(key: Words, step: Words) -> Noise:
 
     Most steps need only the first, and XLA then drops the mix.
     """
-    act, move = (threefry if for_gpu() else _hashed_once)(key, step)
+    act, move = (threefry if for_gpu() else hashed_once)(key, step)
     return Noise((act, scrambled(move + scrambled(act))), (move, scrambled(act + scrambled(~move))))
 
 
-def _hashed_once(key: Words, counter: Words) -> Words:
+def hashed_once(key: Words, counter: Words) -> Words:
     """A CPU loop has one output, so each word would cost a hash. As the halves of a complex number they share one."""
     cast = jax.lax.bitcast_convert_type
     both = own_loop(lambda: jax.lax.complex(*(cast(word, jnp.float32) for word in threefry(key, counter))))

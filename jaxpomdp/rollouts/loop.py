@@ -15,6 +15,7 @@ from jaxpomdp.protocols import Actor, BlockEnvironment, BlockLearner, Flag, Stat
 from jaxpomdp.rollouts import fused
 
 TILE = 128  # The lanes that a CPU core works on at once. docs/speed.md has the reason.
+TILE_ENTRIES = 2**16  # A tile of larger tables is narrower, so that they stay in the cache.
 # On a GPU: the steps in one turn of the sampling loop, which become one CUDA graph. And for learners of single steps,
 # how many make a loop of known length, and one turn of it.
 UNROLL, STRETCH, STEP_UNROLL = 10, 250, 2
@@ -45,6 +46,13 @@ class Run(NamedTuple):
 
 def copies_of(learner: BlockLearner) -> int:
     return learner.outline.copies if hasattr(learner, "outline") else 1
+
+
+def tile_width(environment: BlockEnvironment, learner: BlockLearner) -> int:
+    """The learners in a CPU's tile. It does not depend on their number, so that a seed's bits cannot."""
+    entries = environment.num_messages * environment.num_actions
+    lanes = TILE if entries * TILE <= TILE_ENTRIES else 16 if entries <= TILE_ENTRIES else 1
+    return max(1, lanes // copies_of(learner))
 
 
 def begin(environment: BlockEnvironment, learner: BlockLearner, seed: Words, index: Bits) -> Run:

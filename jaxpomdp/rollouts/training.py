@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxpomdp.checks.arguments import whole_number
 from jaxpomdp.numerics import streams, xla
@@ -15,6 +16,7 @@ from jaxpomdp.numerics.indexing import PerPair
 from jaxpomdp.protocols import BlockEnvironment, BlockLearner
 from jaxpomdp.rollouts import loop
 from jaxpomdp.rollouts.loop import Run
+from jaxpomdp.rollouts.settings import settings_of
 from jaxpomdp.rollouts.user_code import as_block_environment, as_block_learner, with_settings
 
 
@@ -42,29 +44,22 @@ def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -
 
     The default learner's block is 1,000 steps. That of the other built-in ones is a single step.
     """
+    ready, learners = _of_run(environment, learner, run), run.step[0].size
+    width, on_cpu = loop.tile_width(*ready), jax.default_backend() == "cpu"
 
-    def advanced(run: Run) -> Run:
-        with xla.tracing_for("plain" if jax.default_backend() == "cpu" else "wide"):
-            return loop.advance(*_of_run(environment, learner, run), run, blocks)
+    def advanced(run: Run, settings: dict[str, jax.Array]) -> Run:
+        with xla.tracing_for("plain" if on_cpu else "wide"):
+            own = ready[0], with_settings(ready[1], settings, run.step[0].shape)
+            return loop.advance(*own, run, blocks)
 
-    if (width := _tile_width(environment, learner, run)) is None:
-        return advanced(run)
-    tiles = jax.tree.map(
-        lambda leaf: jnp.moveaxis(leaf.reshape(*leaf.shape[:-1], leaf.shape[-1] // width, width), -2, 0), run
-    )
-    moved = jax.lax.map(advanced, tiles)
-    return jax.tree.map(lambda new, old: jnp.moveaxis(new, 0, -2).reshape(old.shape), moved, run)
-
-
-def _tile_width(environment: Any, learner: Any, run: Run) -> int | None:
-    """On one CPU device, learners that are all alike take turns in equal tiles, whose blocks stay in the cache."""
-    learners, copies = run.step[0].size, run.key[0].size // run.step[0].size
-    differ = any(getattr(leaf, "shape", ())[-1:] == (learners,) for leaf in jax.tree.leaves(learner))
-    if differ or getattr(environment, "on_host", False) or jax.default_backend() != "cpu" or jax.device_count() > 1:
-        return None
-    if learners <= (most := max(1, loop.TILE // copies)):
-        return None
-    return next((width for width in range(most, most // 2, -1) if learners % width == 0), None)
+    if learners <= width or ready[0].on_host or not on_cpu or jax.device_count() > 1:
+        return advanced(run, {})
+    # On one CPU device the learners take turns in tiles, as in `sweep`. The last is padded with copies of the last.
+    lanes = np.arange(-(-learners // width) * width).clip(max=learners - 1).reshape(-1, width)
+    settings = {name: value for name, (_, value) in settings_of(learner).items() if np.ndim(value) == 1}
+    tiles = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[..., lanes], -2, 0), (run, settings))
+    moved = jax.lax.map(lambda tile: advanced(*tile), tiles)
+    return jax.tree.map(lambda leaf: jax.lax.collapse(jnp.moveaxis(leaf, 0, -2), -2)[..., :learners], moved)
 
 
 def policies(environment: Any, learner: Any, run: Run) -> PerPair:

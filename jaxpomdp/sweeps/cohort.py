@@ -98,7 +98,7 @@ class Cohort:
         """Add a point to the history. A device trains on while the host scores its policies."""
         self._catch_up()
         scores, own = (
-            functools.partial(self.scorer.scores, self.tiles, self._tables(), final=False),
+            functools.partial(self.scorer.scores, self.tiles, self._tables(), steps=self.steps),
             self._own_measures(),
         )
         if has_accelerator(self.plan.layout) and self.plan.task.problem:
@@ -162,7 +162,7 @@ class Cohort:
         tiles, tables = self.tiles, self._tables()
         found = (
             self._own_measures()
-            | self.scorer.scores(tiles, tables, pause, final=True)
+            | self.scorer.scores(tiles, tables, pause, steps=self.steps)
             | {"policy": tiles.by_learner(tables)}
         )
         if self.plan.test_blocks:

@@ -37,7 +37,8 @@ class Grid:
             raise ValueError(f"A setting called {reserved.pop()!r} cannot be an axis: results have one of that name.")
         self.settings = {name: values.tolist() for name, values in numbers.items()}
         for field in dataclasses.fields(learner):
-            if field.name not in (*numbers, *parts, "outline"):
+            is_internal = field.name == "outline" or (isinstance(learner, BlockLearner) and not field.repr)
+            if field.name not in (*numbers, *parts) and not is_internal:
                 self.settings[field.name] = _described(getattr(learner, field.name))
         self.settings |= {path: type(part).__name__ for path, part in parts.items()}
         self.defaults = {name: field.default for name, (field, _) in declared.items() if "range" in field.metadata}

@@ -8,13 +8,10 @@ import jax
 from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.protocols import BlockEnvironment, BlockLearner
 from jaxpomdp.rollouts import fused
-from jaxpomdp.rollouts.loop import TILE, copies_of
+from jaxpomdp.rollouts.loop import tile_width
 from jaxpomdp.sweeps.machine import cores
 
 NAMES = ("tiles", "wide", "fused")
-# Every CPU tile has the same width, padded if need be. So one compiled program serves any number of learners, and a
-# seed's bits cannot depend on how many others there are.
-TILE_ENTRIES = 2**16  # A tile of larger tables is narrower, so that they stay in the cache.
 
 
 class Layout(NamedTuple):
@@ -37,9 +34,8 @@ def choose_layout(name: str | None, environment: BlockEnvironment, learner: Bloc
         name = "tiles" if devices[0].platform == "cpu" else "wide"
     if name != "tiles":
         return Layout(name, devices, None, 1)
-    entries = environment.num_messages * environment.num_actions
-    lanes = TILE if entries * TILE <= TILE_ENTRIES else 16 if entries <= TILE_ENTRIES else 1
-    return Layout(name, devices, max(1, lanes // copies_of(learner)), math.ceil(cores() / len(devices)))
+    # The last tile is padded, so one compiled program serves any number of learners.
+    return Layout(name, devices, tile_width(environment, learner), math.ceil(cores() / len(devices)))
 
 
 def has_accelerator(layout: Layout) -> bool:

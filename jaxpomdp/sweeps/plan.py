@@ -52,11 +52,15 @@ class Plan:
             del self.recorded[recording.FINAL_STATE]
         self.recorder = recording.recorder(self.recorded, own, self.like.learner)
 
-        test_steps = options.test_steps
+        self.test_blocks = self.test_blocks_at(self.steps)
+
+    def test_blocks_at(self, steps: int) -> int:
+        """The length of the fresh rollouts after so many steps of training, in units of `assessment.UNIT`."""
+        test_steps = self.options.test_steps
         if test_steps is None:
-            test_steps = min(max(self.steps // 25, assessment.UNIT), 25 * assessment.UNIT)
-        least = 1 if task.problem is None else 0  # Without a model, the test is the only measure there is.
-        self.test_blocks = math.ceil(whole_number("test_steps", test_steps, least=least, most=10**9) / assessment.UNIT)
+            test_steps = min(max(steps // 25, assessment.UNIT), 25 * assessment.UNIT)
+        least = 1 if self.task.problem is None else 0  # Without a model, the test is the only measure there is.
+        return math.ceil(whole_number("test_steps", test_steps, least=least, most=10**9) / assessment.UNIT)
 
     def _whole_blocks(self, steps: int) -> int:
         return -(-steps // self.block) * self.block

@@ -49,7 +49,7 @@ def sweep(
         out: a folder for checkpoints and the result. The same call resumes there, and more `steps` extend the run.
         checkpoint_seconds: the most work that a kill can lose. By default 30.
         test_steps: the length of the fresh rollouts behind `done`, and behind the values if there is no model.
-            By default a 25th of `steps`, from 4,000 to 100,000. With a model, 0 leaves them out.
+            By default a 25th of the steps so far, from 4,000 to 100,000. With a model, 0 leaves them out.
         layout: "tiles" (the CPU's), "wide" or "fused" (a GPU's). By default the one that suits the device.
         progress: show a progress bar on stderr.
     """

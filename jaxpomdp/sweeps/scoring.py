@@ -44,7 +44,8 @@ class Scorer(Protocol):
     def prepare(self) -> str | None:
         """Do what can be done before training. Returns why learning would mean nothing, if it would."""
 
-    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, final: bool) -> Scores: ...
+    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, steps: int) -> Scores:
+        """Of the policies after so many steps."""
 
     def reference(self, policies: np.ndarray, values: np.ndarray) -> Reference | None:
         """What the final values are measured against."""
@@ -62,7 +63,7 @@ class NoScorer:
     def prepare(self) -> None:
         return None
 
-    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, final: bool) -> Scores:
+    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, steps: int) -> Scores:
         return {"curve": np.zeros(tiles.count)}
 
     def reference(self, policies: np.ndarray, values: np.ndarray) -> None:
@@ -104,8 +105,8 @@ class ExactScorer:
             found = self._programs[model, objective](jax.device_put(padded, device))
             return Outcome(*(np.asarray(part)[: len(policies)] for part in found))
 
-    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, final: bool) -> Scores:
-        policies, layout = tiles.by_learner(tables), tiles.plan.layout
+    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, steps: int) -> Scores:
+        policies, layout, final = tiles.by_learner(tables), tiles.plan.layout, steps == tiles.plan.steps
         device = layout.devices[0] if has_accelerator(layout) and self._nodes <= DEVICE_NODES else None
         self._batch = min(DEVICE_ENTRIES // self._nodes**2, tiles.plan.grid.size)
         wanted = final | (tiles.seeds < max(LEAST_TRACKED, int(CURVE_SECONDS / self.cost)))
@@ -140,10 +141,11 @@ class RolloutScorer(NoScorer):
         if task.bare is not None and task.objective.discount < 1 and task.bare is not task.environment:
             self.uncut = with_objective(task.bare, AVERAGE, task.time_limit)
 
-    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, final: bool) -> Scores:
-        own = other = measured(tiles, tables, tiles.environment, 0)
+    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, steps: int) -> Scores:
+        blocks, final = tiles.plan.test_blocks_at(steps), steps == tiles.plan.steps
+        own = other = measured(tiles, tables, tiles.environment, blocks, 0)
         if self.uncut is not None and (final or self.uncut.has_episodes):
-            other = measured(tiles, tables, tiles.place(self.uncut, shared=True), 0)
+            other = measured(tiles, tables, tiles.place(self.uncut, shared=True), blocks, 0)
         found = {"curve": own.value, "standard_error": own.standard_error, "share": own.share}
         found["average_reward"] = other.average_reward
         if (self.uncut or tiles.environment).has_episodes:
@@ -182,11 +184,8 @@ def _followed(tiles: Tiles, tables: list, shared: tuple, judge: Callable, *more:
     return tiles.by_learner(tiles.each(test, shared, tiles.setups, tables, *more))
 
 
-def measured(tiles: Tiles, tables: list, environment: BlockEnvironment, explore: float) -> assessment.Measured:
-    shared, episodic = (
-        test_arguments(tiles, environment, tiles.plan.test_blocks, explore),
-        environment.outline.objective.episodic,
-    )
+def measured(tiles: Tiles, tables: list, environment: BlockEnvironment, blocks: int, explore: float) -> assessment.Measured:
+    shared, episodic = test_arguments(tiles, environment, blocks, explore), environment.outline.objective.episodic
     return _followed(tiles, tables, shared, lambda rollouts, _: assessment.measured(rollouts, episodic))
 
 
@@ -194,7 +193,7 @@ def verdicts(tiles: Tiles, tables: list, values: np.ndarray, uniform: float | No
     """Whether each learner is done. Without a model, the uniform policy's value is measured too."""
     environment, plan = tiles.environment, tiles.plan
     if uniform is None:
-        random = measured(tiles, tables, environment, 1)
+        random = measured(tiles, tables, environment, plan.test_blocks, 1)
         uniform = random.value + 3 * random.standard_error  # So that luck alone is no gain.
     with np.errstate(invalid="ignore"):
         gained = tiles.split((values - uniform).astype(np.float32))
