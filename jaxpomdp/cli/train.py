@@ -63,8 +63,10 @@ def train(
         _print_many(results)
     else:
         _print_one(first)
+    if not as_json:
+        click.echo(f"\n{_hardware(first)}")
     if out and not as_json:
-        click.echo(f"\nSaved in {out}. For figures and tables: jaxpomdp report {out}")
+        click.echo(f"Saved in {out}. For figures and tables: jaxpomdp report {out}")
     if all(result.failed.all() for result in results.values()):
         raise ValueError("Every learner failed.")
 
@@ -80,6 +82,12 @@ def _fields(result: Result) -> dict[str, Any]:
         | {"steps": result.steps[-1], "grid": grid}
         | (result.reference._asdict() if result.reference else {})
     )
+
+
+def _hardware(result: Result) -> str:
+    info = result.info
+    count = info["devices"] * info["processes"]
+    return f"Trained on {f'{count} × ' * (count > 1)}{info['device']}, in the layout {info['layout']}."
 
 
 def _reference_facts(result: Result) -> list[tuple[str, str]]:

@@ -55,7 +55,7 @@ def _first_messages(model: TracedModel) -> Float[Array, "states messages"]:
     joint = start[:, None] * seen
     told = (xlogy(joint, seen) - xlogy(joint, joint.sum(axis=1, keepdims=True))).sum(axis=(1, 2))
     least = told <= told.min() + 16 * jnp.finfo(told.dtype).eps
-    return jnp.einsum("a,asm->sm", least / least.sum(), model.observations)
+    return jnp.einsum("a,asm->sm", least / least.sum(), model.observations, precision="highest")
 
 
 def _of_arrays(model: TracedModel, objective: Objective) -> Dense:
@@ -66,9 +66,9 @@ def _of_arrays(model: TracedModel, objective: Objective) -> Dense:
     mean = (outcomes * model.rewards).sum(axis=(2, 3)).T
     stays = (model.transitions * (1 - jnp.eye(states)) == 0).all(axis=(0, 2))
     ending = stays & (mean.max(axis=1) == 0) & (objective == "episode")
-    arrivals = jnp.einsum("ast,ab->sabt", model.transitions * ~ending, jnp.eye(actions, actions + 1)).reshape(
-        states, actions, -1
-    )
+    taken = jnp.eye(actions, actions + 1)
+    arrivals = jnp.einsum("ast,ab->sabt", model.transitions * ~ending, taken, precision="highest")
+    arrivals = arrivals.reshape(states, actions, -1)
     state = np.tile(np.arange(states), actions + 1)
     shown = jnp.concatenate([*model.observations, _first_messages(model)])
     start, terminates = jnp.pad(model.start, (actions * states, 0)), (model.transitions * ending).sum(axis=2).T
@@ -136,7 +136,7 @@ def _each(function: Any, model: Model | TracedModel, policy: Any) -> Any:
     wrong |= False if model.offered is None else (table > 0) & ~model.offered
     for _ in table.shape[:-2]:
         function = jax.vmap(function)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"):  # A GPU would otherwise multiply in TF32, with three digits.
         return function(table + jnp.where(wrong, jnp.nan, 0))
 
 

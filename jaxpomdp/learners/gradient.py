@@ -1,6 +1,7 @@
 """The paper's estimator for policies that are no table: any differentiable one, with any optax optimiser."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jaxpomdp.numerics.indexing import Index, PerPair
 from jaxpomdp.protocols import Outline, Transition
 
 STATIC = {"static": True}
+_product = functools.partial(jnp.matmul, precision="highest")  # A GPU would otherwise multiply in TF32.
 
 
 class GradientState(NamedTuple):
@@ -76,7 +78,7 @@ class Gradient:
 
     def advantages(self, state: GradientState, block: Transition) -> Float[Array, " steps"]:
         values, ahead = (
-            self._table()[message] @ state.value_weights for message in (block.message, block.next_message)
+            _product(self._table()[message], state.value_weights) for message in (block.message, block.next_message)
         )
         how = {"mean_reward": state.mean_reward, "next_values": ahead, "objective": self.outline.objective}
         return estimators.step_advantages(block, 1 - 1 / self.horizon, values, **how)  # type: ignore[arg-type]
@@ -101,7 +103,7 @@ class Gradient:
         downhill = jax.tree.map(jnp.negative, self.gradient(state, transition))
         changes, optimiser = self.optimiser.update(downhill, state.optimiser, state.parameters)
         features = self._table()[transition.message]
-        correction = self.advantages(state, transition) @ features / jnp.maximum((features**2).sum(), 1e-30)
+        correction = _product(self.advantages(state, transition), features) / jnp.maximum((features**2).sum(), 1e-30)
         return state._replace(
             parameters=optax.apply_updates(state.parameters, changes),
             optimiser=optimiser,

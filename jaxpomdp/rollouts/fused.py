@@ -1,58 +1,64 @@
 """The layout "fused": one kernel samples a block of a tabular model and returns its sums. The update stays in JAX."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.buffer_callback import buffer_callback
 
 from jaxpomdp import simplex
+from jaxpomdp.numerics.indexing import PerPair
 from jaxpomdp.numerics.streams import Words
 from jaxpomdp.protocols import BlockEnvironment, BlockLearner, KernelForm, State, Transition, declares
 from jaxpomdp.rollouts import launching
 
 
-class Call(NamedTuple):
-    sizes: launching.Sizes
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Call:
+    sizes: launching.Sizes = dataclasses.field(metadata={"static": True})
+    outputs: tuple[jax.ShapeDtypeStruct, ...] = dataclasses.field(metadata={"static": True})
     inputs: list[jax.Array]
-    outputs: tuple[jax.ShapeDtypeStruct, ...]
 
 
 def applies(environment: BlockEnvironment, learner: BlockLearner) -> bool:
     return environment.is_tabular and hasattr(learner, "rule") and declares(learner, "trusted")
 
 
-def call_for(form: KernelForm, learner: Any, state: State, key: Words, step: Words) -> Call:
-    policy, rule = learner.acting(state), learner.rule(state)
+def call_for(form: KernelForm, policy: PerPair, rule: Any, steps: int, key: Words, step: Words) -> Call:
+    """`policy` acts for so many `steps`, and the learner's `rule` makes returns of them."""
     (messages, actions, lanes), horizons = policy.shape, len(rule.discounts)
-    steps = learner.block_size(messages, actions)
-    sizes = {
-        "MESSAGES": messages,
-        "ACTIONS": actions,
-        "LANES": lanes,
-        "STEPS": steps,
-        "HORIZONS": horizons,
-    } | form.sizes
+    sizes = {"MESSAGES": messages, "ACTIONS": actions, "STEPS": steps, "HORIZONS": horizons} | form.sizes
     words, numbers = (functools.partial(jax.ShapeDtypeStruct, dtype=kind) for kind in (jnp.uint32, jnp.float32))
     outputs = (words((3, lanes)), words((steps, lanes)), numbers((steps, lanes)), words((steps, lanes)))
     sums = (numbers((lanes, horizons + 3)), numbers((policy.size, horizons + 3)))
     floats = (part.astype(jnp.float32) for part in (simplex.edges_of(policy, 1), *rule))
-    return Call(tuple(sizes.items()), [*form.tables, *form.state, *key, *step, *floats], (*outputs, *sums))
+    return Call(tuple(sizes.items()), (*outputs, *sums), [*form.tables, *form.state, *key, *step, *floats])
+
+
+def launched(call: Call) -> tuple[jax.Array, ...]:
+    return buffer_callback(_launcher(call.sizes), call.outputs)(*call.inputs)
+
+
+def unpacked(outputs: tuple, actions: int) -> tuple[Any, Transition, tuple]:
+    """For `KernelForm.rebuilt`; the steps, but for their last two fields; and what `summed_backward` gives."""
+    last, pairs, rewards, marks, first, sums = outputs
+    message, action = divmod(pairs.astype(jnp.int32), actions)
+    steps = Transition(message, action, rewards, (marks >> 1).astype(jnp.int32), marks & 1 > 0)
+    return last, steps, (first, sums.T.reshape(sums.shape[1], -1, actions, len(first)))
 
 
 def sampled(
     environment: BlockEnvironment, learner: Any, world: State, state: State, key: Words, step: Words
 ) -> tuple[State, Transition, tuple]:
-    """What `loop.sample` gives, but for the last two fields of the steps, and what `summed_backward` gives."""
-    form = environment.kernel_form(world)
-    sizes, inputs, outputs = call_for(form, learner, state, key, step)
-    last, pairs, rewards, marks, first, sums = buffer_callback(_launcher(sizes), outputs)(*inputs)
-    message, action = jnp.divmod(pairs.astype(jnp.int32), environment.num_actions)
-    steps = Transition(message, action, rewards, (marks >> 1).astype(jnp.int32), marks & 1 > 0)
-    columns = sums.T.reshape(-1, environment.num_messages, environment.num_actions, len(first))
-    return form.rebuilt(*last), steps, (first, columns)
+    """What `loop.sample` gives, and the sums."""
+    form, size = environment.kernel_form(world), learner.block_size(environment.num_messages, environment.num_actions)
+    call = call_for(form, learner.acting(state), learner.rule(state), size, key, step)
+    last, steps, summed = unpacked(launched(call), environment.num_actions)
+    return form.rebuilt(*last), steps, summed
 
 
 @functools.cache

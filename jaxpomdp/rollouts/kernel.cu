@@ -1,6 +1,7 @@
 // One thread takes one lane through a block of a tabular model: it samples forward, walks back, and adds into its own
-// sums. The definition is in JAX: `loop.sample`, `envs/tabular.py`, `envs/episodes.py` and `learners/returns.py`.
-// The file is both CUDA and C. `fused.py` defines the sizes in capitals, and gives the arrays in this order.
+// sums. The definition is in JAX: `loop.sample`, `envs/tabular.py`, `envs/episodes.py` and `returns.walked_back`.
+// The file is both CUDA and C. `fused.py` defines the sizes in capitals, and gives the arrays in this order. The number
+// of lanes is an argument, so that one build serves the check and the training.
 
 typedef unsigned int word;
 typedef unsigned long long place;
@@ -8,19 +9,23 @@ typedef unsigned long long place;
 #ifdef __CUDACC__
 #define HELPER static __device__ __forceinline__
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS)
-#define FOR_EACH(lane) const place lane = (place)blockIdx.x * THREADS + threadIdx.x; if (lane < LANES)
+#define FOR_EACH(lane) const place lane = (place)blockIdx.x * THREADS + threadIdx.x; if (lane < lanes)
+#define ALIGNED __align__(16)
 #else
 #define HELPER static inline
 #define KERNEL
-#define FOR_EACH(lane) for (place lane = 0; lane < LANES; lane++)
+#define FOR_EACH(lane) for (place lane = 0; lane < lanes; lane++)
+#define ALIGNED
 #endif
 
 #define IN(type, name) const type *__restrict__ name
 #define OUT(type, name) type *__restrict__ name
-#define AT(row) ((place)(row) * LANES + lane)
+#define AT(row) ((place)(row) * lanes + lane)
 #define COLUMNS (HORIZONS + 3)
 
 typedef struct { word left, right; } words;
+// A row of sums fills one 32-byte sector of a GPU's memory. Aligned, it is read and written in two vectors.
+typedef struct ALIGNED { float column[COLUMNS]; } row;
 
 HELPER words threefry(word key0, word key1, word left, word right) {
     const word keys[3] = {key0, key1, key0 ^ key1 ^ 0x1BD11BDAu};
@@ -45,8 +50,8 @@ HELPER word scrambled(word bits) {
     return bits ^ bits >> 16;
 }
 
-HELPER word draw(const word *cells, word handle, word bits, word row) {
-    const word log_width = handle & 31, mask = (1u << log_width) - 1, first = (handle >> 5) + (row << log_width);
+HELPER word draw(const word *cells, word handle, word bits, word action) {
+    const word log_width = handle & 31, mask = (1u << log_width) - 1, first = (handle >> 5) + (action << log_width);
     const word cell = cells[first + (bits & mask)];
     return first + ((bits | mask) < (cell & ~mask) ? bits & mask : cell & mask);
 }
@@ -55,11 +60,14 @@ KERNEL void block(
     IN(word, start), IN(word, cells), IN(word, onward), IN(word, seen), IN(float, pay),
     IN(word, handle2), IN(word, row2), IN(word, cells2), IN(word, message2), IN(float, pay2),
     IN(word, slots), IN(word, messages), IN(word, times), IN(word, key0), IN(word, key1), IN(word, low), IN(word, high),
-    IN(float, edges), IN(float, discounts), IN(float, centre), IN(float, baseline), IN(float, passes),
-    OUT(word, last), OUT(word, pairs), OUT(float, rewards), OUT(word, marks), OUT(float, first), OUT(float, sums)
+    IN(float, edges), IN(float, discounts), IN(float, centres), IN(float, self_centred), IN(float, baseline),
+    IN(float, weights),
+    OUT(word, last), OUT(word, pairs), OUT(float, rewards), OUT(word, marks), OUT(row, first), OUT(row, sums),
+    const word lanes
 ) {
     FOR_EACH(lane) {
         word slot = slots[lane], message = messages[lane], time = times[lane];
+        float earned = 0;
         for (word step = 0; step < STEPS; step++) {
             const word count = low[lane] + step, carried = high[lane] + (count < step);
             const words bits = threefry(key0[lane], key1[lane], count, carried);
@@ -73,7 +81,8 @@ KERNEL void block(
             slot = draw(cells, onward[slot], bits.right, action);
             word done = (seen[slot] & 3) > 0;
             message = TWO_TABLES ? message2[draw(cells2, handle2[slot], more, 0)] : seen[slot] >> MESSAGE_SHIFT;
-            rewards[AT(step)] = TWO_TABLES ? pay2[row2[slot] * PAY_COLUMNS + message % PAY_COLUMNS] : pay[slot];
+            const float reward = TWO_TABLES ? pay2[row2[slot] * PAY_COLUMNS + message % PAY_COLUMNS] : pay[slot];
+            rewards[AT(step)] = reward, earned += reward;
             if (EPISODIC) {
                 const word mixed = scrambled(bits.right + scrambled(more));
                 done |= mixed < CUT_BELOW || (TIME_LIMIT && time == TIME_LIMIT - 1);
@@ -88,26 +97,28 @@ KERNEL void block(
         }
         last[AT(0)] = slot, last[AT(1)] = message, last[AT(2)] = time;
 
-        for (word pair = 0; pair < MESSAGES * ACTIONS; pair++)
-            for (int column = 0; column < COLUMNS; column++) sums[AT(pair) * COLUMNS + column] = 0;
-        float decay[HORIZONS], later[HORIZONS];
+        const row zeros = {{0}};
+        for (word pair = 0; pair < MESSAGES * ACTIONS; pair++) sums[AT(pair)] = zeros;
+        const float centre = self_centred[lane] > 0 ? earned / STEPS : centres[lane];
+        float decay[HORIZONS];
+        row later;  // The return for each horizon, and then the step's share of the trace, its reward and a 1.
 #pragma unroll
-        for (int h = 0; h < HORIZONS; h++) decay[h] = discounts[AT(h)], later[h] = baseline[AT(message)];
-        float share = 1 / decay[HORIZONS - 1];
+        for (int h = 0; h < HORIZONS; h++) decay[h] = discounts[AT(h)], later.column[h] = baseline[AT(message)];
+        later.column[HORIZONS] = later.column[HORIZONS + 2] = 1;
         for (word step = STEPS; step-- > 0;) {
             const word pair = pairs[AT(step)], mark = marks[AT(step)], stops = EPISODIC && mark % 2;
-            const float reward = rewards[AT(step)] - centre[lane], passed = reward * passes[AT(pair)];
+            const float reward = rewards[AT(step)] - centre, passed = reward * weights[AT(pair)];
             const float ahead = baseline[AT(mark / 2)];
-            float *row = sums + AT(pair) * COLUMNS;
 #pragma unroll
-            for (int h = 0; h < HORIZONS; h++) {
-                const float tail = stops ? 0 : (1 - decay[h]) * ahead + decay[h] * later[h];
-                row[h] += tail, later[h] = tail + (step ? passed : 0);
-            }
-            share = stops ? 0 : decay[HORIZONS - 1] * share;
-            row[HORIZONS] += share, row[HORIZONS + 1] += reward, row[HORIZONS + 2] += 1;
+            for (int h = 0; h < HORIZONS; h++)
+                later.column[h] = passed + (stops ? 0 : (1 - decay[h]) * ahead + decay[h] * later.column[h]);
+            later.column[HORIZONS] = stops ? 0 : decay[HORIZONS - 1] * later.column[HORIZONS];
+            later.column[HORIZONS + 1] = reward;
+            row sum = sums[AT(pair)];
+#pragma unroll
+            for (int column = 0; column < COLUMNS; column++) sum.column[column] += later.column[column];
+            sums[AT(pair)] = sum;
         }
-#pragma unroll
-        for (int h = 0; h < COLUMNS; h++) first[lane * COLUMNS + h] = h < HORIZONS ? later[h] : h == HORIZONS ? share : 0;
+        first[lane] = later;
     }
 }

@@ -64,12 +64,13 @@ def ready(device: jax.Device, sizes: Sizes) -> None:
 
 def launch(sizes: Sizes, context: Any, outputs: tuple, *inputs: Any) -> None:
     """What `buffer_callback` calls. On a GPU it puts the kernel on XLA's stream, and does not wait for it."""
-    kind, ordinal = outputs[0].__dlpack_device__()
+    (kind, ordinal), lanes = outputs[0].__dlpack_device__(), outputs[0].shape[-1]
     if kind == 1:  # DLPack's number for the CPU.
-        _for_cpu(sizes)(*(ctypes.c_void_p(np.asarray(buffer).ctypes.data) for buffer in (*inputs, *outputs)))
+        places = (ctypes.c_void_p(np.asarray(buffer).ctypes.data) for buffer in (*inputs, *outputs))
+        _for_cpu(sizes)(*places, ctypes.c_uint(lanes))
         return
     core, (device, kernel) = optional("cuda.core", "cuda"), _on_device(sizes, ordinal)
     device.set_current()  # XLA calls from a thread of its own.
-    config = core.LaunchConfig(grid=-(-dict(sizes)["LANES"] // THREADS), block=THREADS)
+    config = core.LaunchConfig(grid=-(-lanes // THREADS), block=THREADS)
     addresses = (buffer.__cuda_array_interface__["data"][0] for buffer in (*inputs, *outputs))
-    core.launch(core.Stream.from_handle(context.stream), config, kernel, *addresses)
+    core.launch(core.Stream.from_handle(context.stream), config, kernel, *addresses, np.uint32(lanes))

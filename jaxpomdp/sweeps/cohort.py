@@ -24,8 +24,6 @@ SEGMENT_SECONDS = 0.5  # Between two chances to show progress, write a checkpoin
 
 def compile_programs(plan: Plan, width: int) -> None:
     """Call each program with nothing to do, so that they compile side by side and no timing includes that."""
-    if plan.layout.name == "fused":
-        kernel_check.check(plan, width)
     with ThreadPoolExecutor() as pool:
         tiles = Tiles(plan, 0, 1, width, pool)
         programs, environment, [own] = tiles.programs, tiles.environment, tiles.setups
@@ -33,11 +31,16 @@ def compile_programs(plan: Plan, width: int) -> None:
         def blank(like: Any) -> Any:
             return tiles.split(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))[0]
 
+        # The longest wait is for this one. Tracing holds Python's lock, so the others start once it is traced.
+        training = (environment, np.int32(0)), own, blank(plan.like)
+        programs.advance.lower(*training)
         calls: list[Future] = [
-            pool.submit(programs.advance, (environment, np.int32(0)), own, blank(plan.like)),
+            pool.submit(programs.advance, *training),
             pool.submit(programs.policy, None, own, blank(plan.like)),
             pool.submit(programs.begin, (environment, plan.seed), own),
         ]
+        if plan.layout.name == "fused":
+            calls.append(pool.submit(kernel_check.check, plan))
         if plan.test_blocks:
             shared, table = scoring.test_arguments(tiles, environment, 0, 0), np.zeros((*plan.table, 1), np.float32)
             calls.append(pool.submit(programs.follow, shared, own.environment, own.index, blank(table)))

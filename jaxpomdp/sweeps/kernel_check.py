@@ -1,83 +1,85 @@
-"""Before the fused kernel trains anything on a device, it runs one block there beside the layout "wide"."""
+"""Before the fused kernel trains anything on a device, it runs one block there, which must be what plain JAX gives.
 
-from typing import Any
+The block has the model's real tables, with a random policy and a random rule. Plain JAX works it out once, in short
+loops that compile quickly, and each device compiles only the launch.
+"""
+
+import functools
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxpomdp.numerics import xla
+from jaxpomdp import simplex
+from jaxpomdp.learners.default import returns
+from jaxpomdp.numerics.indexing import PerPair
+from jaxpomdp.numerics.streams import Words
 from jaxpomdp.protocols import BlockEnvironment
 from jaxpomdp.rollouts import fused, launching, loop
-from jaxpomdp.sweeps.grid import Setup
 from jaxpomdp.sweeps.plan import Plan
 
-WARM_UP = 3  # Blocks, after which the policy, the baseline and the rest differ from entry to entry.
-CHECKED_LANES = 4096
+LANES = launching.THREADS + 3  # More than a thread block, and a last one that is not full.
 _passed: set[tuple] = set()
 
 
-def warmed_up(environment: BlockEnvironment, own: Setup) -> tuple[Any, ...]:
-    """The arguments of `fused.sampled` after the learner."""
-    with xla.tracing_for("wide"):
-        run = loop.begin(environment, own.learner, (jnp.uint32(1), jnp.uint32(2)), own.index)
-        run = loop.as_lanes(loop.advance(environment, own.learner, run, WARM_UP))
-    step = tuple(jnp.resize(word, run.key[0].shape) for word in run.step)
-    return run.environment, run.learner, run.key, step
+class Case(NamedTuple):
+    policy: PerPair
+    rule: returns.Rule
+    key: Words
+    step: Words
 
 
-def both_ways(environment: BlockEnvironment, own: Setup) -> tuple[tuple, tuple]:
-    """For each layout: the environment's state and the steps, which must be equal, and the sums."""
-    learner: Any = own.learner
-    world, state, key, step = warmed_up(environment, own)
-    with xla.tracing_for("wide"):
-        size = learner.block_size(environment.num_messages, environment.num_actions)
-        moved, steps = loop.sample(environment, learner.actor(state), world, key, step, size)
-        wide = (moved, steps[:5]), learner.block_sums(state, steps)
-    moved, steps, summed = fused.sampled(environment, learner, world, state, key, step)
-    return wide, ((moved, steps[:5]), learner.block_sums(state, steps, summed))
+def random_case(plan: Plan, lanes: int = LANES) -> Case:
+    rng, (messages, actions) = np.random.default_rng(0), plan.table
+
+    def numbers(*shape: int) -> np.ndarray:
+        return rng.random((*shape, lanes), np.float32)
+
+    def words(low: int, high: int) -> jax.Array:
+        return jax.device_put(rng.integers(low, high, lanes, np.uint32))
+
+    policy = (numbers(messages, actions) ** 4 + 1e-3) * plan.task.environment.outline.offered(*plan.table)[..., None]
+    tables = numbers(returns.HORIZONS) ** 0.1, numbers(), numbers().round(), numbers(messages), numbers(*plan.table)
+    policy, *rule = jax.device_put((policy / policy.sum(axis=1, keepdims=True), *tables))
+    step = words(2**32 - 200, 2**32), words(0, 9)  # The count of steps carries into its high word.
+    return Case(policy, returns.Rule(*rule), (words(0, 2**32), words(0, 2**32)), step)
 
 
-def _setup(plan: Plan, learners: int) -> Setup:
-    return plan.grid.at(np.arange(learners) % plan.grid.size)
+@functools.partial(jax.jit, static_argnums=2)
+def posed(environment: BlockEnvironment, case: Case, steps: int) -> tuple[fused.Call, tuple, tuple]:
+    """The kernel's call; the last state and the steps that it must give exactly; and its sums."""
+    world, choose = environment.begin(case.key), simplex.sampler(case.policy)
+    moved, block = loop.sample(environment, lambda bits, seen: choose(bits[0], seen), world, case.key, case.step, steps)
+    call = fused.call_for(environment.kernel_form(world), case.policy, case.rule, steps, case.key, case.step)
+    summed = returns.walked_back(case.rule, block, environment.outline.objective.episodic)
+    return call, (environment.kernel_form(moved).state, block[:5]), summed
 
 
-def sizes_of(plan: Plan, learners: int) -> launching.Sizes:
-    """What the kernel is compiled for, with so many learners on a device."""
-    environment, own, found = plan.task.environment, _setup(plan, learners), []
+def mismatch(outputs: tuple, exactly: tuple, summed: tuple) -> str | None:
+    """What is wrong with the kernel's outputs, if anything."""
 
-    def note() -> None:
-        world, *rest = warmed_up(environment, own)
-        found.append(fused.call_for(environment.kernel_form(world), own.learner, *rest).sizes)
+    def close(found: np.ndarray, wanted: np.ndarray) -> bool:
+        """Each column has its own scale."""
+        scale = np.abs(wanted).max(axis=tuple(range(1, wanted.ndim)), keepdims=True)
+        return bool((np.abs(found - wanted) <= 1e-3 * scale).all())
 
-    jax.eval_shape(note)
-    return found[0]
-
-
-def check(plan: Plan, width: int) -> None:
-    """It takes the real tables, and few enough learners for the wide layout's greater needs."""
-    learners = width // len(plan.layout.devices)
-    few = min(learners, max(1, CHECKED_LANES // plan.options.copies))
-    environment, own, sizes = plan.task.environment, _setup(plan, few), sizes_of(plan, learners)
-    for device in plan.layout.devices:
-        if (device, sizes) not in _passed:
-            launching.ready(device, sizes)
-            wide, kernel = jax.device_get(_both_ways(*jax.device_put((environment, own), device)))
-            if difference := mismatch(wide, kernel):
-                raise ArithmeticError(
-                    f"On {device} the fused kernel gives other {difference} than the layout 'wide'. "
-                    "Use that layout, and please report this."
-                )
-            _passed.add((device, sizes))
-
-
-_both_ways = jax.jit(both_ways)
-
-
-def mismatch(wide: tuple, kernel: tuple) -> str | None:
-    def close(first: np.ndarray, second: np.ndarray) -> bool:
-        return np.allclose(first, second, rtol=1e-3, atol=1e-3 * np.abs(first).mean() + 1e-5 * np.abs(first).max())
-
-    if not jax.tree.all(jax.tree.map(np.array_equal, wide[0], kernel[0])):
+    last, block, (first, columns) = fused.unpacked(outputs, summed[1].shape[2])
+    if not all(map(np.array_equal, (*last, *block[:5]), jax.tree.leaves(exactly))):
         return "steps"
-    return None if jax.tree.all(jax.tree.map(close, wide[1], kernel[1])) else "sums"
+    return None if close(first.T, summed[0].T) and close(columns, summed[1]) else "sums"
+
+
+_launched = jax.jit(fused.launched)
+
+
+def check(plan: Plan) -> None:
+    call, *wanted = jax.device_get(posed(plan.task.environment, random_case(plan), plan.block // plan.options.copies))
+    for device in plan.layout.devices:
+        if (device, call.sizes) not in _passed:
+            launching.ready(device, call.sizes)
+            if difference := mismatch(jax.device_get(_launched(jax.device_put(call, device))), *wanted):
+                raise ArithmeticError(
+                    f"On {device} the fused kernel gives other {difference} than plain JAX. "
+                    "Use the layout 'wide', and please report this."
+                )
+            _passed.add((device, call.sizes))

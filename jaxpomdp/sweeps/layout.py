@@ -1,5 +1,6 @@
 """How learners are laid out on cores and devices."""
 
+import importlib.metadata
 import math
 from typing import NamedTuple
 
@@ -28,6 +29,11 @@ def choose_layout(name: str | None, environment: BlockEnvironment, learner: Bloc
     devices = tuple(jax.local_devices())
     if name == "fused" and not fused.applies(environment, learner):
         raise ValueError("The layout 'fused' is for the default learner on a model. 'wide' serves all others.")
+    if name == "fused" and devices[0].platform == "cpu" and _wants_cuda():
+        raise ValueError(
+            "The layout 'fused' is for a GPU, and CUDA did not start. It needs an NVIDIA driver of version 580 or later. "
+            "To train on the CPU, leave the layout out."
+        )
     if environment.on_host:
         return Layout("plain", devices[:1], None, 1)
     if name is None:
@@ -36,6 +42,12 @@ def choose_layout(name: str | None, environment: BlockEnvironment, learner: Bloc
         return Layout(name, devices, None, 1)
     # The last tile is padded, so one compiled program serves any number of learners.
     return Layout(name, devices, tile_width(environment, learner), math.ceil(cores() / len(devices)))
+
+
+def _wants_cuda() -> bool:
+    """Whether JAX's CUDA plugin is installed, and JAX was not told to keep to the CPU."""
+    plugins = importlib.metadata.entry_points(group="jax_plugins").names
+    return any("cuda" in name for name in plugins) and jax.config.values["jax_platforms"] != "cpu"
 
 
 def has_accelerator(layout: Layout) -> bool:

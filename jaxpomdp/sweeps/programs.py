@@ -84,7 +84,7 @@ def follow(
 class Programs(NamedTuple):
     begin: Callable[..., Run]
     start_from: Callable[..., Run]
-    advance: Callable[..., Run]
+    advance: jax.stages.Wrapped
     policy: Callable[..., PerPair]
     record: Callable[..., dict[str, Array]]
     follow: Callable[..., assessment.Rollouts]
@@ -111,7 +111,7 @@ def _sharded(function: Callable, devices: tuple[jax.Device, ...]) -> Callable:
 
 
 @functools.cache
-def _compiled(function: Callable, kinds: tuple[type, ...], devices: tuple[jax.Device, ...], layout: str) -> Callable:
+def _compiled(function: Callable, kinds: tuple[type, ...], devices: tuple[jax.Device, ...], layout: str) -> Any:
     """Each kind of learner, with each kind of part, gets functions of its own.
 
     JAX takes the trees of two dataclasses with as many fields for equal, so a function shared between them would now

@@ -52,6 +52,9 @@ def run(plan: Plan, scorer: Scorer, out: Path | None, identity: dict[str, Any] |
             size = run_folder.read_manifest(out)["cohort"]
             memory.check_fits(plan, size)
         notes = [*(plan.task.problem.notes if plan.task.problem else ())]
+        if plan.options.progress and processes.rank == 0:
+            search = ", and searching for the best policy to score against" * (plan.task.problem is not None)
+            print(f"Compiling the learner{search}...", file=sys.stderr, flush=True)
         with ThreadPoolExecutor(1) as pool:  # The search and the compiler each need one core.
             started, compiling = time.perf_counter(), pool.submit(compile_programs, plan, memory.tile_width(plan, size))
             facts: dict[str, Any] = {}

@@ -2,13 +2,14 @@
 
 import importlib.util
 import re
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.experimental import topologies
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxpomdp.checks.extras import optional
 from jaxpomdp.rollouts import launching, loop
@@ -69,31 +70,37 @@ def toolkit() -> Path:
     return next(Path(folder) / "cu13" for folder in spec.submodule_search_locations if (Path(folder) / "cu13").exists())
 
 
+def _timed(lowered: Any) -> tuple[Any, float]:
+    """The compiled program, and the seconds that it took."""
+    options, started = {"xla_gpu_cuda_data_dir": str(toolkit())}, time.perf_counter()
+    return lowered.compile(options), time.perf_counter() - started
+
+
 def figures(plan: Plan) -> dict[str, float]:
-    options = {"xla_gpu_cuda_data_dir": str(toolkit())}
     [device] = topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=H100).devices
     learners, layout = plan.grid.size, plan.layout._replace(devices=(device,))
 
     def shapes(tree: Any, lanes: bool) -> Any:
         def shape(leaf: Any) -> jax.ShapeDtypeStruct:
             own = (*leaf.shape[:-1], learners) if lanes else leaf.shape
-            return jax.ShapeDtypeStruct(own, leaf.dtype, sharding=SingleDeviceSharding(device))
+            return jax.ShapeDtypeStruct(own, leaf.dtype, sharding=NamedSharding(Mesh([device], "card"), PartitionSpec()))
 
         return jax.tree.map(shape, tree)
 
-    advance: Any = programs.programs(type(plan.grid.learner), layout).advance
+    advance: Any = programs.programs(plan.grid.kinds, layout).advance
     arguments = (shapes((plan.task.environment, np.int32(0)), False), *shapes((plan.example, plan.like), True))
     lowered = advance.lower(*arguments)
     # With no device, JAX cannot bind the Python function that launches the kernel. Its call stays in the program.
     lowered._lowering.compile_args["host_callbacks"] = []
-    compiled = lowered.compile(options)
+    compiled, seconds = _timed(lowered)
     # A long call, so that what comes before and after its loop is next to nothing.
     size, blocks, memory = plan.block // plan.options.copies, 1000 * loop.STRETCH, compiled.memory_analysis()
     launches, waits = counted(compiled.as_text(), blocks, [blocks] if size > 1 else [blocks // loop.STRETCH, 0])
-    found = {"launches_per_step": launches / size, "waits_per_block": waits}
+    found = {"launches_per_step": launches / size, "waits_per_block": waits, "compile_seconds": seconds}
     found["device_megabytes"] = (memory.argument_size_in_bytes + memory.temp_size_in_bytes) / 1e6
     if layout.name == "fused":
-        report = launching.for_cuda(kernel_check.sizes_of(plan, learners), "90")[1]
+        check = kernel_check.posed.lower(*shapes((plan.task.environment, kernel_check.random_case(plan)), False), size)
+        found["check_seconds"], report = _timed(check)[1], launching.for_cuda(check.out_info[0].sizes, "90")[1]
         found["registers"] = int(re.findall(r"Used (\d+) registers", report)[0])
         found["spilled_bytes"] = sum(map(int, re.findall(r"(\d+) bytes (?:spill|stack)", report)))
     return found

@@ -38,15 +38,18 @@ class BlockSums(NamedTuple):
     above: PerLearner  # The steps that pay more than R.
 
 
-def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Array, Array] | None = None) -> BlockSums:
+def _centre(rule: Rule, block: Transition) -> PerLearner:
+    return jnp.where(rule.self_centred > 0, block.reward.sum(axis=0) / len(block.reward), rule.centre)
+
+
+def walked_back(rule: Rule, block: Transition, episodic: bool) -> tuple[Array, Array]:
     """With r less R and w its weight, each horizon has tail_t = (1 - γ) V(m_{t+1}) + γ (w_{t+1} r_{t+1} + tail_{t+1}).
 
     So what exploring costs enters no earlier return. The last step's tail is V(m'). Where an episode ends the tail is
     0. Only the longest horizon has a trace, through which returns go on into later blocks, so the others are as if a
-    little shorter. `summed` is the outcome of the pass, if a kernel has made it already.
+    little shorter. This gives the first step's row, and each pair's sum of rows.
     """
-    shape, longest, length = rule.weights.shape, rule.discounts[-1], len(block.reward)
-    centre = jnp.where(rule.self_centred > 0, block.reward.sum(axis=0) / length, rule.centre)
+    shape, longest, centre = rule.weights.shape, rule.discounts[-1], _centre(rule, block)
     # A row has w r + tail for each horizon, and then the step's share of the trace, its reward and a 1.
     is_return, is_trace, is_reward, is_count = np.eye(4, dtype=np.float32)[:, [0] * HORIZONS + [1, 2, 3]]
     decay = jnp.stack([*rule.discounts, longest, 0 * longest, 0 * longest], axis=-1)
@@ -56,7 +59,9 @@ def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Arra
         paid, next_message, done = steps
         reward, value = paid - centre, pick(rule.baseline, next_message)
         passed = reward * pick(rule.weights.reshape(-1, *shape[2:]), pair)
-        return (reward, passed, jnp.where(done, 0, value), 1 - jnp.float32(done)) if episodic else (reward, passed, value)
+        if episodic:
+            return reward, passed, jnp.where(done, 0, value), 1 - jnp.float32(done)
+        return reward, passed, value
 
     def back(later: Array, step: tuple) -> Array:
         """As a plain sum of products, which XLA makes one short loop. Other forms took up to three times as long."""
@@ -66,8 +71,14 @@ def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Arra
 
     last = is_return * pick(rule.baseline, block.next_message[-1])[..., None] + is_trace
     steps = (block.reward, block.next_message, block.done if episodic else None)
-    first, columns = summed or summed_backward(back, last, steps, block.message * shape[1] + block.action, shape, terms)
-    passed = rule.weights * columns[-2]
+    return summed_backward(back, last, steps, block.message * shape[1] + block.action, shape, terms)
+
+
+def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Array, Array] | None = None) -> BlockSums:
+    """`summed` is what `walked_back` gives, if a kernel has worked that out already."""
+    first, columns = summed or walked_back(rule, block, episodic)
+    centre, passed = _centre(rule, block), rule.weights * columns[-2]
+    steps = jnp.full_like(centre, len(block.reward))
     return BlockSums(
         visits=columns[-1],
         rewards=columns[-2],
@@ -75,9 +86,9 @@ def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Arra
         fresh=columns[HORIZONS],
         first=first[..., HORIZONS - 1] - pick(rule.baseline, block.message[0]),
         kept=first[..., HORIZONS],
-        passed=table_sum(passed) + length * (centre - rule.centre),
-        steps=jnp.full_like(longest, length),
-        ticks=jnp.sum(block.done, axis=0, dtype=jnp.float32) if episodic else jnp.full_like(longest, length),
+        passed=table_sum(passed) + steps * (centre - rule.centre),
+        steps=steps,
+        ticks=jnp.sum(block.done, axis=0, dtype=jnp.float32) if episodic else steps,
         above=jnp.sum(block.reward > centre, axis=0, dtype=jnp.float32),
     )
 
