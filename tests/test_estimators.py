@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jaxpomdp.learners.returns import Rule
 
 import jaxpomdp
 from jaxpomdp import Model, Transition, estimators, exact, schedules, simplex
 from jaxpomdp.learners import returns
-from jaxpomdp.learners.returns import Rule
 from jaxpomdp.numerics import xla
 from jaxpomdp.numerics.sums import CompensatedSum, Sums
 from tests.helpers import assert_mean, random_arrays, random_policy

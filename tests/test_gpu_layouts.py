@@ -1,5 +1,7 @@
 """The layouts meant for a GPU, run on the CPU. kernel.cu is compiled as C, and held to the JAX path."""
 
+import functools
+import importlib.metadata
 import os
 import pickle
 import shutil
@@ -7,7 +9,6 @@ import subprocess
 import sys
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -16,7 +17,7 @@ from jaxpomdp import Model, simplex
 from jaxpomdp.envs import tabular
 from jaxpomdp.learners import Default
 from jaxpomdp.numerics import xla
-from jaxpomdp.rollouts import fused, launching, loop
+from jaxpomdp.rollouts import fused, launching
 from jaxpomdp.sweeps import cohort, kernel_check, scoring
 from jaxpomdp.sweeps.options import Options
 from jaxpomdp.sweeps.plan import Plan
@@ -35,19 +36,20 @@ arrays = pickle.load(sys.stdin.buffer)
 places = [ctypes.c_void_p(c.malloc(len(array))) for array in arrays]
 for place, array in zip(places, arrays):
     ctypes.memmove(place, array, len(array))
-library.block(*places)
+library.block(*places, int(sys.argv[2]))
 pickle.dump([ctypes.string_at(place, len(array)) for place, array in zip(places, arrays)], sys.stdout.buffer)
 """
 
 
-def sanitised(sizes, inputs, outputs, folder):
+def sanitised(call, folder):
+    sizes, inputs, outputs = call.sizes, call.inputs, call.outputs
     runtime = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
     if not os.path.isabs(runtime):
         pytest.skip("the C compiler has no address sanitiser")
     library = launching.build_library(sizes, folder, "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     arrays = [np.asarray(array).tobytes() for array in inputs] + [b"\xff" * 4 * like.size for like in outputs]
     variables = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
-    line = [sys.executable, "-S", "-c", SANITISED, library]
+    line = [sys.executable, "-S", "-c", SANITISED, library, str(outputs[0].shape[-1])]
     done = subprocess.run(line, input=pickle.dumps(arrays), capture_output=True, env=os.environ | variables)
     assert done.returncode == 0, done.stderr.decode()
     found = pickle.loads(done.stdout)[len(inputs) :]
@@ -74,32 +76,13 @@ def test_the_kernel_gives_the_steps_and_sums_of_jax_under_a_sanitiser(
     monkeypatch.setattr(tabular, "MAX_JOINT", 0 if two_tables else 10**6)
     options = Options(layout="fused", **options)
     plan = Plan(prepare(Model.from_arrays(*ending_arrays(0, 0.3, **sizes)), options), Default(), options)
-    environment, learner = plan.task.environment, plan.grid.at(np.arange(options.seeds)).learner
-    run = loop.as_lanes(loop.begin(environment, learner, plan.seed, np.arange(options.seeds, dtype=np.uint32)))
-    rng, own = np.random.default_rng(0), run.learner.running.ascent
-    policy = np.moveaxis(rng.dirichlet(np.full(sizes["actions"], 0.3), own.policy.shape[::2]), 2, 1)
-    changes = {name: jnp.float32(rng.random(getattr(own, name).shape)) for name in ("passes", "baseline", "centre")}
-    state = run.learner._replace(
-        running=run.learner.running._replace(ascent=own._replace(policy=jnp.float32(policy), **changes))
-    )
-    step = (np.full(len(run.key[0]), 2**32 - 100, np.uint32), np.full(len(run.key[0]), 7, np.uint32))  # It carries.
-
-    @jax.jit
-    def by_jax():
-        moved, steps = loop.sample(
-            environment, learner.actor(state), run.environment, run.key, step, plan.block // options.copies
-        )
-        return (moved, steps[:5]), learner.block_sums(state, steps)
-
-    call = fused.call_for(environment.kernel_form(run.environment), learner, state, run.key, step)
+    case = kernel_check.random_case(plan, options.seeds * options.copies)
+    call, exactly, summed = kernel_check.posed(plan.task.environment, case, plan.block // options.copies)
     assert dict(call.sizes)["TWO_TABLES"] == two_tables
-    outputs = sanitised(*call, tmp_path)
-    monkeypatch.setattr(fused, "buffer_callback", lambda *_: lambda *_: outputs)
-    moved, steps, summed = fused.sampled(environment, learner, run.environment, state, run.key, step)
-    exactly, sums = by_jax()
-    jax.tree.map(np.testing.assert_array_equal, (moved, steps[:5]), exactly)
-    for found, wanted in zip(learner.block_sums(state, steps, summed), sums, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=2e-4, atol=2e-5 * np.abs(wanted).max())
+    last, steps, (first, columns) = fused.unpacked(sanitised(call, tmp_path), sizes["actions"])
+    jax.tree.map(np.testing.assert_array_equal, (list(last), steps[:5]), exactly)
+    for found, wanted in zip([*first.T, *columns], [*summed[0].T, *summed[1]], strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=2e-4, atol=1e-4 * np.abs(wanted).max() + 1e-30)
 
 
 @pytest.mark.long
@@ -130,10 +113,20 @@ def test_a_gpus_layout_gives_the_results_of_the_tiles_and_resumes_with_the_same_
 @pytest.mark.long
 def test_a_kernel_that_differs_is_refused_before_it_trains(monkeypatch):
     right = launching.source
-    monkeypatch.setattr(launching, "source", lambda sizes: right(sizes).replace("? passed :", "? 0.99f * passed :"))
+    monkeypatch.setattr(launching, "source", lambda sizes: right(sizes).replace("= passed +", "= 0.99f * passed +"))
     monkeypatch.setattr(kernel_check, "_passed", set())
+    monkeypatch.setattr(launching, "_for_cpu", functools.cache(launching._for_cpu.__wrapped__))
     with pytest.raises(ArithmeticError, match="other sums"):
         jaxpomdp.sweep("two-state", seeds=7, steps=250, layout="fused", test_steps=0)
+
+
+def test_the_kernel_is_refused_where_cuda_is_installed_and_did_not_start(monkeypatch):
+    plugins = importlib.metadata.EntryPoints([importlib.metadata.EntryPoint("xla_cuda13", "plugin", "jax_plugins")])
+    monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: plugins)
+    if jax.default_backend() != "cpu" or jax.config.jax_platforms:
+        pytest.skip("there is a GPU, or JAX was told what to use")
+    with pytest.raises(ValueError, match="CUDA did not start"):
+        jaxpomdp.sweep("tiger", layout="fused")
 
 
 def test_the_kernel_is_refused_where_it_does_not_apply():

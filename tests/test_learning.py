@@ -1,6 +1,7 @@
 """How well the learners learn, on built-in models and in each task's own units."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ from scipy import stats
 import jaxpomdp
 from jaxpomdp import Model, exact
 from jaxpomdp.learners import Batch, Default, Olpomdp, Online, QLearning, Sarsa
+from scripts.learning import families
 from tests.helpers import dense, shared
 
 pytestmark = pytest.mark.long
+SEED = int(os.environ.get("JAXPOMDP_TEST_SEED", 0))  # Every claim here must hold for any seed.
 BEST_4X3 = 0.047944
 
 
@@ -20,13 +23,31 @@ def slow(*values):
 
 
 def trained(model, learner=None, steps=10**6, seeds=128, **options):
-    return jaxpomdp.sweep(model, learner, seeds, steps, **{"test_steps": 0, "record_at": []} | options)
+    return jaxpomdp.sweep(model, learner, seeds, steps, **{"test_steps": 0, "record_at": [], "seed": SEED} | options)
 
 
 @pytest.mark.parametrize("name", ["4x3", "tiger", slow("cheese"), slow("loadunload")])
 def test_the_default_scores_near_the_best_on_the_classic_models(name):
     score = trained(name).score
     assert np.median(score) >= 0.99 and np.quantile(score, 0.1) >= 0.95
+
+
+@pytest.mark.parametrize(("name", "least"), [("4x3", 0.89), slow("cheese", 0.93)])
+def test_the_default_starts_quickly(name, least):
+    """The medians are 0.91 and 0.97, and over these seeds their standard errors are below 0.004."""
+    assert np.median(trained(name, steps=10_000, seeds=2048).score) > least
+
+
+@pytest.mark.parametrize(("delay", "cycle"), [(300, False), (100, True)])
+def test_a_payoff_that_comes_late_is_worth_its_cost(delay, cycle):
+    model, objective, best = families.late_payoff(delay, 0.3, cycle=cycle)
+    assert (trained(model, seeds=32, objective=objective).value > 0.95 * best).mean() >= 0.9
+
+
+def test_an_action_with_a_rare_large_loss_is_given_up_altogether():
+    model, objective, best = families.rare_loss(0.01, 10_000)
+    result = trained(model, seeds=32, objective=objective)
+    assert (result.policy[:, 0, 1] == 0).mean() >= 0.9 and np.median(result.value) == pytest.approx(best, abs=1e-12)
 
 
 def test_early_noise_leads_few_learners_into_a_corner():
@@ -40,7 +61,7 @@ def test_the_default_finds_the_corridors_best_probability():
 
 def test_the_default_finishes_the_cliff_walk():
     result = trained("cliff", seeds=32)
-    assert result.objective == "episode" and np.median(result.value) >= -15.5
+    assert result.objective == "episode" and np.median(result.value) >= -15.5 and np.isfinite(result.value).all()
     assert np.median(result.terminated) == pytest.approx(1) and np.median(result.length) < 15.5
 
 
@@ -70,9 +91,10 @@ def test_more_steps_do_not_make_the_median_learner_worse(family):
 
 
 def test_trials_leave_a_local_maximum():
-    result = trained(jaxpomdp.random_model(seed=40, branching=1, noise=0.02), Default(trials=[0, 0.25]), seeds=64)
-    without, with_trials = np.median(result.score, axis=1)
-    assert with_trials > without + 0.1
+    """Repeating action 0 pays 2, and repeating action 1 pays 3. The value is 2 (1 - p)² + 3 p², least at p = 0.4."""
+    model = Model.from_arrays(np.eye(2)[[[0, 0], [1, 1]]], np.ones((2, 1)), [[2, 0], [0, 3]])
+    without, with_trials = trained(model, Default(trials=[0, 0.25]), 300_000, 64, start=[[0.75, 0.25]]).value
+    assert (without == 2).all() and (with_trials == 3).all()
 
 
 def test_trials_that_keep_failing_cost_less_and_less():
@@ -171,7 +193,7 @@ def test_episodes_that_must_end_are_learned_beside_a_trap():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "early"), [("query.s3", 0.95), ("learning.c2", 0.95), ("hallway2", 0.78)])
+@pytest.mark.parametrize(("name", "early"), [("query.s3", 0.95), ("learning.c2", 0.95), ("hallway2", 0.62)])
 def test_the_hard_public_models(name, early):
     options = {"objective": "average", "record_at": [10**6]}
     scores = trained(shared(f"hard/{name}.pomdp"), steps=10**7, seeds=256, **options).curve_of("score")

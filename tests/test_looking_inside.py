@@ -8,7 +8,7 @@ import pytest
 import jaxpomdp
 from jaxpomdp import Policy, exact
 from jaxpomdp.learners import Default, Online
-from jaxpomdp.sweeps import layout
+from jaxpomdp.rollouts import loop
 from tests.helpers import assert_same_result, random_policy
 from tests.test_sweep import Corridor, Fixed
 
@@ -72,7 +72,7 @@ def test_copies_give_the_same_bits_in_any_tile_and_across_a_resume(task, monkeyp
     for seed in range(2):
         assert_same_result(resumed.sel(seed=seed), whole.sel(seed=seed))
     if task is MAZE:  # A narrower tile is another compilation, which may round otherwise.
-        monkeypatch.setattr(layout, "TILE", 32)
+        monkeypatch.setattr(loop, "TILE", 32)
         np.testing.assert_allclose(swept(2, 40_000).curve[:, :3], whole.curve[:2, :3], atol=1e-3)
 
 

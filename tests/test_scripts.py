@@ -36,11 +36,13 @@ def test_an_experiment_draws_its_figure(name, script, tmp_path):
 def test_learning(script):
     pytest.importorskip("gymnax")
     printed = script("learning", "--seeds 2 --shrink 1000")
-    assert printed.count("| --- |\n") == 7 and "nan" not in printed
+    assert printed.count("| --- |\n") == 8 and "nan" not in printed
 
 
 def test_benchmark(script, tmp_path):
-    assert "online / plain" in script("benchmark", "tiger --quick --seconds 0.01 --learners 128")
+    against = "--against HEAD" if (ROOT / ".git").exists() else ""
+    printed = script("benchmark", f"tiger --quick --seconds 0.01 --learners 128 {against}")
+    assert "online / plain" in printed and ("beside HEAD" in printed) == bool(against)
     assert (tmp_path / "runs/benchmark.json").exists()
 
 

@@ -170,7 +170,7 @@ def test_a_run_crosses_the_end_of_32_bit_step_counts(age, tmp_path):
     with archive.reading(path, "checkpoint") as (header, stored):
         arrays = {name: stored[name] for name in stored if name != "header"}
     arrays["run.step.0"][:] = steps
-    for name in "blocks", "running.ascent.age", "waiting.ascent.age", "review":
+    for name in "blocks", "running.ascent.clock.age", "waiting.ascent.clock.age", "review":
         arrays[f"run.learner.{name}"] += (steps - 200_000) // 1000
     arrays["run.earned.value"] *= steps / 200_000
     archive.write(path, "checkpoint", header | {"steps": steps}, arrays)

@@ -31,8 +31,8 @@ def choose_layout(name: str | None, environment: BlockEnvironment, learner: Bloc
         raise ValueError("The layout 'fused' is for the default learner on a model. 'wide' serves all others.")
     if name == "fused" and devices[0].platform == "cpu" and _wants_cuda():
         raise ValueError(
-            "The layout 'fused' is for a GPU, and CUDA did not start. It needs an NVIDIA driver of version 580 or later. "
-            "To train on the CPU, leave the layout out."
+            "The layout 'fused' is for a GPU, and CUDA did not start. It needs an NVIDIA driver of version 580 or "
+            "later. To train on the CPU, leave the layout out."
         )
     if environment.on_host:
         return Layout("plain", devices[:1], None, 1)

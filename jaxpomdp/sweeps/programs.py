@@ -126,6 +126,4 @@ def _compiled(function: Callable, kinds: tuple[type, ...], devices: tuple[jax.De
 
 def programs(kinds: tuple[type, ...], layout: Layout, ends_early: bool = False) -> Programs:
     functions = (begin, start_from, advance_early if ends_early else advance, policy, record, follow)
-    return Programs(
-        *(_compiled(own, () if own is follow else kinds, layout.devices, layout.name) for own in functions)
-    )
+    return Programs(*(_compiled(own, () if own is follow else kinds, layout.devices, layout.name) for own in functions))

@@ -184,7 +184,9 @@ def _followed(tiles: Tiles, tables: list, shared: tuple, judge: Callable, *more:
     return tiles.by_learner(tiles.each(test, shared, tiles.setups, tables, *more))
 
 
-def measured(tiles: Tiles, tables: list, environment: BlockEnvironment, blocks: int, explore: float) -> assessment.Measured:
+def measured(
+    tiles: Tiles, tables: list, environment: BlockEnvironment, blocks: int, explore: float
+) -> assessment.Measured:
     shared, episodic = test_arguments(tiles, environment, blocks, explore), environment.outline.objective.episodic
     return _followed(tiles, tables, shared, lambda rollouts, _: assessment.measured(rollouts, episodic))
 

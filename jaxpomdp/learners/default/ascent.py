@@ -77,7 +77,7 @@ class Ascent(Blockwise):
         return self.starting_at(self.uniform(num_messages, num_actions, *zero.shape), Clock.start(zero, zero))
 
     def start_from(self, state: State, policy: PerPair, steps: PerLearner) -> AscentState:
-        """Its steps are as short as they would be by then, and no longer than at t = 1, or noise would undo the policy."""
+        """Its steps are as short as by then, and no longer than at t = 1, or noise would undo the policy."""
         blocks = jnp.maximum(jnp.floor(steps / self.steps_per_block(policy)), UNIT)
         return self.starting_at(policy, Clock.start(blocks, blocks))._replace(pending=state.pending)
 

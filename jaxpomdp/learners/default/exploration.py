@@ -14,7 +14,7 @@ from jaxpomdp.numerics.indexing import PerPair, sum_along
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Exploration:
-    """The behaviour policy μ = (1 - f) π + f · uniform. The ascent improves π, in which an action can have probability 0.
+    """The policy that acts is μ = (1 - f) π + f · uniform. In π, which the ascent improves, an action can be at 0.
 
     The share f of a message is the greatest of three:
         `floor` / √max(t, 1);

@@ -70,19 +70,18 @@ class Horizon:
     def update(self, state: Recent, gradients: PerHorizonAndPair, clock: Clock) -> Recent:
         return state.plus(Evidence(gradients[1:], sum_along(gradients[1:] ** 2, 2)), clock.turned)
 
-    def trust(self, state: Recent, clock: Clock, above: PerLearner) -> Trust:
-        """The weight of each entry of the gradients, from 0 to 1. `above` is the share of steps that pay over R."""
+    def earned(self, state: Recent, clock: Clock) -> tuple[Array, Array]:
+        """The trust in each increment by the evidence of each row, and by that of the whole table."""
         blocks = clock.remembered
         signal = sum_along((state.total.sums / blocks) ** 2, 2)
-        noise = state.total.squares / blocks**2 - signal / (blocks + self.doubt)
-        of_row = ratio_or_zero(signal - self.doubt * noise, signal)
-        signal, noise = sum_along(signal, 1), sum_along(noise, 1)
-        of_table = ratio_or_zero(signal - self.doubt * noise, signal)
-        earned = jnp.maximum(of_row, of_table)
+        surplus = signal - self.doubt * (state.total.squares / blocks**2 - signal / (blocks + self.doubt))
+        return ratio_or_zero(surplus, signal), ratio_or_zero(sum_along(surplus, 1), sum_along(signal, 1))
 
+    def trust(self, state: Recent, clock: Clock, above: PerLearner) -> Trust:
+        """The weight of each entry of the gradients, from 0 to 1. `above` is the share of steps that pay over R."""
         unproven = jnp.maximum(self.first / (1 + clock.time), 1 / jnp.maximum(above, 1 / self.first))
         rungs = jnp.where(self.fixed > 0, HORIZONS, jnp.log(unproven) / jnp.log(self._ratio(clock)))
-        trusts = [jnp.maximum(evidence, rungs - rung) for rung, evidence in enumerate(earned)]
+        trusts = [jnp.maximum(own, rungs - rung) for rung, own in enumerate(jnp.maximum(*self.earned(state, clock)))]
         for rung in reversed(range(len(trusts) - 1)):
             trusts[rung] = jnp.maximum(trusts[rung], trusts[rung + 1])
         return jnp.clip(jnp.stack([jnp.ones_like(trusts[0]), *trusts]), 0, 1)

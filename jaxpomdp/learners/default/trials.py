@@ -46,7 +46,7 @@ class TrialsState(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trials(Blockwise):
-    """Runs an `ascent`, the champion, and from step `start` now and then another, the challenger, in its place.
+    """Runs an `ascent`, the champion, and after `start` steps of it now and then another, the challenger, in its place.
 
     A challenger is reviewed whenever its age has doubled. With its lead in standard errors, it
         replaces the champion   if the lead is above `win`;
@@ -93,7 +93,8 @@ class Trials(Blockwise):
     def _led_by(self, ascent: AscentState, seed: Bits) -> TrialsState:
         zero, blocks = jnp.zeros_like(ascent.clock.born), ascent.clock.born.astype(jnp.int32)
         first = Contestant(ascent, record.empty(zero))
-        return TrialsState(first, _with_trace(first, None), blocks, zero > 0, zero + 1, zero, seed)
+        review = zero + self.start / self.steps_per_block(ascent.step.policy) + 1
+        return TrialsState(first, _with_trace(first, None), blocks, zero > 0, review, zero, seed)
 
     def begin(self, bits: Words, num_messages: int, num_actions: int) -> TrialsState:
         return self._led_by(self._ascent.begin(bits, num_messages, num_actions), bits[0])
@@ -122,9 +123,8 @@ class Trials(Blockwise):
         state = one_kernel(lambda: self._climbed(state, sums))
         if self.idle:
             return state
-        steps = state.blocks.astype(jnp.float32) * self.steps_per_block(sums.visits)
         due = (state.running.ascent.clock.age >= state.review) & (state.blocks % self._review_blocks(sums.visits) == 0)
-        due &= (steps > self.start) & (self.share > 0)
+        due &= self.share > 0
         return if_any(due, lambda: one_kernel(lambda: self._reviewed(state, due)), state)
 
     def _climbed(self, state: TrialsState, lane_sums: BlockSums) -> TrialsState:
