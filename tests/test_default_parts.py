@@ -30,6 +30,7 @@ from jaxpomdp.learners.default import (
 from jaxpomdp.learners.default.critic import Counts
 from jaxpomdp.learners.default.step import StepState
 from jaxpomdp.learners.default.window import Clock, Recent
+from jaxpomdp.numerics import xla
 from scripts.learning import families
 from tests.helpers import assert_mean, assert_same_result
 
@@ -76,8 +77,9 @@ def test_exploration_is_greater_at_rare_messages_and_where_few_episodes_end(visi
     np.testing.assert_allclose(behaviour, np.column_stack([1 - np.divide(shares, 2), np.divide(shares, 2)]), rtol=1e-5)
 
 
+@pytest.mark.parametrize("target", ["plain", "wide"])
 @pytest.mark.parametrize("episodic", [False, True])
-def test_a_blocks_returns_equal_a_literal_sum_for_each_step(episodic):
+def test_a_blocks_returns_equal_a_literal_sum_for_each_step(episodic, target):
     rng, length = np.random.default_rng(0), 100
     seen, actions = rng.integers(3, size=length + 1), rng.integers(2, size=length)
     rewards, done = np.float32(rng.normal(size=length)), (rng.random(length) < 0.1) & episodic
@@ -97,11 +99,12 @@ def test_a_blocks_returns_equal_a_literal_sum_for_each_step(episodic):
             reach = reach * discounts
         tails[:, seen[step], actions[step]] += tail
         fresh[seen[step], actions[step]] += reach[-1]
-    sums = returns.block_sums(
-        rule, Transition(*map(jnp.asarray, (seen[:-1], actions, rewards, seen[1:], done))), episodic
-    )
+    with xla.tracing_for(target):
+        block = Transition(seen[:-1], actions, rewards, seen[1:], done)
+        sums = jax.jit(lambda *given: returns.block_sums(*given, episodic))(rule, block)
     np.testing.assert_allclose(sums.tails, tails, atol=1e-4)
     np.testing.assert_allclose(sums.fresh, fresh, atol=1e-4)
+    np.testing.assert_allclose(sums.rewards.ravel(), np.bincount(2 * seen[:-1] + actions, rewards - 0.3), atol=1e-4)
     assert sums.passed == pytest.approx((weights[seen[:-1], actions] * (rewards - 0.3)).sum(), abs=1e-4)
     assert (sums.visits.sum(), sums.ticks, sums.above) == (length, done.sum() or length, (rewards > 0.3).sum())
 

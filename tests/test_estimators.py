@@ -1,17 +1,12 @@
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from jaxpomdp.learners.returns import Rule
 
 import jaxpomdp
 from jaxpomdp import Model, Transition, estimators, exact, schedules, simplex
-from jaxpomdp.learners import returns
-from jaxpomdp.numerics import xla
 from jaxpomdp.numerics.sums import CompensatedSum, Sums
 from tests.helpers import assert_mean, random_arrays, random_policy
 
@@ -113,31 +108,6 @@ def test_an_index_out_of_range_turns_the_estimate_into_nan(fault):
     step, start = Transition(1, 1, 1.0, 0), estimators.init(MESSAGES, ACTIONS)
     assert np.isnan(estimators.accumulate(start, step._replace(**fault)).mean_reward)
     assert estimators.accumulate(start, step._replace(message=True)).visits[1, 1] == 1
-
-
-@pytest.mark.parametrize("target", ["plain", "wide"])
-@pytest.mark.parametrize("episodic", [False, True])
-def test_the_defaults_pass_equals_a_literal_loop(episodic, target):
-    rng = np.random.default_rng(2)
-    steps = trajectory(2)._replace(next_message=rng.integers(MESSAGES, size=STEPS), done=rng.random(STEPS) < 0.1)
-    rule = Rule(np.array([0, 0.3, 0.6, 0.9, 0.99]), 0.2, rng.normal(size=MESSAGES), rng.random((MESSAGES, ACTIONS)))
-    tails, fresh = np.zeros((5, MESSAGES, ACTIONS)), np.zeros((MESSAGES, ACTIONS))
-    message, action, reward, after, done = map(np.asarray, steps[:5])
-    for t, (h, gamma) in itertools.product(range(STEPS), enumerate(rule.discounts)):
-        for k in range(t, STEPS):
-            if episodic and done[k]:
-                break
-            passed = 0 if k == STEPS - 1 else rule.passes[message[k + 1], action[k + 1]] * (reward[k + 1] - rule.centre)
-            value = rule.baseline[after[k]] * (1 if k == STEPS - 1 else 1 - gamma)
-            tails[h, message[t], action[t]] += gamma ** (k - t) * (value + gamma * passed)
-        else:
-            fresh[message[t], action[t]] += (h == 4) * gamma ** (STEPS - 1 - t)
-    with xla.tracing_for(target):
-        found = jax.jit(lambda *given: returns.block_sums(*given, episodic))(rule, steps)
-    np.testing.assert_allclose(found.tails, tails, atol=1e-4, rtol=1e-4)
-    np.testing.assert_allclose(found.fresh, fresh, atol=1e-5)
-    np.testing.assert_allclose(found.rewards, np.tensordot(reward - rule.centre, visits(steps), 1), atol=1e-4)
-    np.testing.assert_array_equal(found.visits, visits(steps).sum(axis=0))
 
 
 def evaluate(model, policy, learners, blocks, discount=None):

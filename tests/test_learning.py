@@ -10,6 +10,7 @@ from scipy import stats
 import jaxpomdp
 from jaxpomdp import Model, exact
 from jaxpomdp.learners import Batch, Default, Olpomdp, Online, QLearning, Sarsa
+from jaxpomdp.learners.default import Trials
 from scripts.learning import families
 from tests.helpers import dense, shared
 
@@ -98,7 +99,9 @@ def test_trials_leave_a_local_maximum():
 
 
 def test_trials_that_keep_failing_cost_less_and_less():
-    result = trained("4x3", steps=4 * 10**6, record_at=[300_000])
+    """From `patience` on their share falls as 1 / √t, so its mean over 16 times the steps is less than half."""
+    best = exact.best_policy(jaxpomdp.load("4x3"), seconds=1).policy
+    result = trained("4x3", Trials(start=0, patience=100_000), 1_600_000, record_at=[100_000], start=best)
     early, late = np.median(result.curve - result.earned, axis=0)
     assert late < early / 1.8
 

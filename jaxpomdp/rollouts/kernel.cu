@@ -86,7 +86,7 @@ KERNEL void block(
             if (EPISODIC) {
                 const word mixed = scrambled(bits.right + scrambled(more));
                 done |= mixed < CUT_BELOW || (TIME_LIMIT && time == TIME_LIMIT - 1);
-                time = done ? 0 : time + 1;
+                time = done || !TIME_LIMIT ? 0 : time + 1;
                 if (done) {
                     slot = draw(cells, start[0], more, 0);
                     message = TWO_TABLES ? message2[draw(cells2, handle2[slot], scrambled(~mixed), 0)]

@@ -77,6 +77,7 @@ def _timed(lowered: Any) -> tuple[Any, float]:
 
 
 def figures(plan: Plan) -> dict[str, float]:
+    toolkit()  # This loads the plugin, or says what to install.
     [device] = topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=H100).devices
     learners, layout = plan.grid.size, plan.layout._replace(devices=(device,))
 

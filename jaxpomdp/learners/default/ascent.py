@@ -120,12 +120,12 @@ class Ascent(Blockwise):
         )
         trust = self._trust(state)
         gradient = sum_along(trust * gradients, 0)[0]
-        moments = self.scale.update(state.scale, gradient, clock)
-        scale = self.scale.scale(moments, policy, state.critic.visits, clock)
+        squares = self.scale.update(state.scale, gradient, clock)
+        scale = self.scale.scale(squares, policy, state.critic.visits, clock)
         step = self.step.update(state.step, gradient, scale, behaviour, self.offered(policy.shape), clock)
         return state._replace(
-            critic=self.critic.update(state.critic, sums, weights, trust, clock, self.episodic),
-            scale=moments,
+            critic=self.critic.update(state.critic, sums, late, weights, trust, clock, self.episodic),
+            scale=squares,
             step=step,
             report=self.report.update(state.report, step.policy, clock),
         )
@@ -138,9 +138,7 @@ class Ascent(Blockwise):
 
     def estimates(self, state: AscentState) -> dict[str, Array]:
         """The horizon is the sum of the blend's weights on a steady reward, as a mean over the visits."""
-        visits, value = state.critic.visits, state.critic.value
-        advantage = ratio_or_zero(state.scale.total.sums, jnp.sqrt(self._behaviour(state)) * visits[:, None])
         rungs = jnp.diff(self.horizon.ladder(state.clock), axis=0, prepend=0)
         horizons = (self._trust(state)[:, :, 0] * rungs[:, None]).sum(axis=0)
-        horizon = jnp.average(horizons, axis=0, weights=visits + 1)
-        return {"V": value, "Q": value[:, None] + advantage, "horizon": horizon}
+        horizon = jnp.average(horizons, axis=0, weights=state.critic.visits + 1)
+        return {"V": state.critic.value, "Q": state.critic.action_value, "horizon": horizon}

@@ -54,7 +54,7 @@ class Blockwise(BuiltIn):
     def learn_from_sums(self, state: State, sums: BlockSums) -> State: ...
 
     def actor(self, state: State) -> Actor:
-        choose = simplex.sampler(self.acting(state))
+        choose = simplex.sampler(one_kernel(lambda: self.acting(state)))
         return lambda bits, message: choose(bits[0], message)
 
     def block_sums(self, state: State, block: Transition, summed: tuple | None = None) -> BlockSums:

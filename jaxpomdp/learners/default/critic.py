@@ -22,14 +22,26 @@ class Counts(NamedTuple):
     ticks: PerLearner  # Steps, or ends of episodes.
 
 
+class PairSums(NamedTuple):
+    """They give the estimate of Q. Learning does not need them."""
+
+    excess: PerPair  # X
+    visits: PerPair
+
+
 class CriticState(NamedTuple):
     mean_reward: PerLearner  # R. It stays 0 under an episodic objective.
     value: PerMessage  # V
     counts: Recent
+    pairs: Recent
 
     @property
     def visits(self) -> PerMessage:
         return self.counts.total.visits
+
+    @property
+    def action_value(self) -> PerPair:
+        return self.value[:, None] + ratio_or_zero(*self.pairs.total)
 
 
 @jax.tree_util.register_dataclass
@@ -50,7 +62,9 @@ class Critic:
 
     def init(self, policy: PerPair, mean_reward: PerLearner) -> CriticState:
         rows = jnp.zeros_like(policy[:, 0])
-        return CriticState(mean_reward, rows, Recent.empty(Counts(rows, rows[0], rows[0])))
+        return CriticState(
+            mean_reward, rows, Recent.empty(Counts(rows, rows[0], rows[0])), Recent.empty(PairSums(policy, policy))
+        )
 
     def gradients(
         self, state: CriticState, sums: BlockSums, late: PerPair, behaviour: PerPair, weights: PerPair
@@ -60,7 +74,7 @@ class Critic:
         own_mean = sum_along(weights * excess, 2) / (counted + 1)
         centred = (excess - (sums.visits + behaviour) * own_mean) * ((counted + 1) / jnp.maximum(counted, 1))
         is_longest = (jnp.arange(len(excess)) == len(excess) - 1).reshape(-1, *(1,) * late.ndim)
-        whitened = (centred + jnp.where(is_longest, late, 0)) * ratio_or_zero(1.0, jnp.sqrt(behaviour))
+        whitened = (centred + jnp.where(is_longest, late, 0)) * jnp.where(behaviour > 0, jax.lax.rsqrt(behaviour), 0)
         return jnp.clip(whitened, -LARGEST, LARGEST)
 
     def counted(self, state: CriticState, sums: BlockSums, clock: Clock) -> CriticState:
@@ -68,12 +82,20 @@ class Critic:
         return state._replace(counts=state.counts.plus(counts, clock.turned))
 
     def update(
-        self, state: CriticState, sums: BlockSums, weights: PerPair, trust: Array, clock: Clock, episodic: bool
+        self,
+        state: CriticState,
+        sums: BlockSums,
+        late: PerPair,
+        weights: PerPair,
+        trust: Array,
+        clock: Clock,
+        episodic: bool,
     ) -> CriticState:
         """V follows the returns as `trust` blends their horizons."""
-        excess = sum_along(trust * sum_along(weights * _increments(state, sums), 2), 0)[0]
-        error = (excess / (sum_along(weights * sums.visits, 1) + 1))[:, 0]
-        rate = jnp.minimum(self.rate / clock.root_age, 1)
+        excess = sum_along(trust * _increments(state, sums), 0)[0]
+        state = state._replace(pairs=state.pairs.plus(PairSums(excess + trust[-1] * late, sums.visits), clock.turned))
+        error = (sum_along(weights * excess, 1) / (sum_along(weights * sums.visits, 1) + 1))[:, 0]
+        rate = jnp.minimum(self.rate * clock.per_root_age, 1)
         value = state.value + rate * error
         if episodic:
             return state._replace(value=value)

@@ -32,8 +32,8 @@ class Exploration:
     def behaviour(self, policy: PerPair, uniform: PerPair, counts: Counts, clock: Clock) -> PerPair:
         messages = len(counts.visits)
         frequency = messages * (counts.visits + 1) / sum_along(counts.visits + 1, 0)
-        usual = self.floor / jnp.sqrt(jnp.maximum(clock.time, 1))
-        if_rare = jnp.minimum(self.floor / jnp.sqrt(clock.time * frequency), 1 / (messages + 1))
+        usual = self.floor * jax.lax.rsqrt(jnp.maximum(clock.time, 1))
+        if_rare = jnp.minimum(self.floor * jax.lax.rsqrt(clock.time * frequency), 1 / (messages + 1))
         if_lost = jnp.where(clock.age > 0, 1 / (2 + counts.ticks), 0)
         share = jnp.maximum(jnp.maximum(usual, if_lost), if_rare)[:, None]
         return (1 - share) * policy + share * uniform

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxpomdp.numerics.backward import summed_backward
 from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, pick, sum_along, table_sum
+from jaxpomdp.numerics.xla import one_kernel
 from jaxpomdp.protocols import Transition
 
 HORIZONS = 5  # With the three other sums, a step's row is one vector of eight numbers.
@@ -77,20 +78,27 @@ def walked_back(rule: Rule, block: Transition, episodic: bool) -> tuple[Array, A
 def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Array, Array] | None = None) -> BlockSums:
     """`summed` is what `walked_back` gives, if a kernel has worked that out already."""
     first, columns = summed or walked_back(rule, block, episodic)
-    centre, passed = _centre(rule, block), rule.weights * columns[-2]
+    centre = _centre(rule, block)
     steps = jnp.full_like(centre, len(block.reward))
-    return BlockSums(
-        visits=columns[-1],
-        rewards=columns[-2],
-        tails=columns[:HORIZONS] - passed,
-        fresh=columns[HORIZONS],
-        first=first[..., HORIZONS - 1] - pick(rule.baseline, block.message[0]),
-        kept=first[..., HORIZONS],
-        passed=table_sum(passed) + steps * (centre - rule.centre),
-        steps=steps,
-        ticks=jnp.sum(block.done, axis=0, dtype=jnp.float32) if episodic else steps,
-        above=jnp.sum(block.reward > centre, axis=0, dtype=jnp.float32),
-    )
+    ticks = jnp.sum(block.done, axis=0, dtype=jnp.float32) if episodic else steps
+    above, opening = jnp.sum(block.reward > centre, axis=0, dtype=jnp.float32), pick(rule.baseline, block.message[0])
+
+    def named() -> BlockSums:
+        passed = rule.weights * columns[-2]
+        return BlockSums(
+            visits=columns[-1],
+            rewards=columns[-2],
+            tails=columns[:HORIZONS] - passed,
+            fresh=columns[HORIZONS],
+            first=first[..., HORIZONS - 1] - opening,
+            kept=first[..., HORIZONS],
+            passed=table_sum(passed) + steps * (centre - rule.centre),
+            steps=steps,
+            ticks=ticks,
+            above=above,
+        )
+
+    return one_kernel(named)  # One kernel compiles sooner than ten.
 
 
 def added_up(sums: BlockSums, copies: int) -> BlockSums:

@@ -1,7 +1,6 @@
 """The unit in which each entry of the gradient is measured, so that no setting depends on the size of rewards."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +8,6 @@ import jax.numpy as jnp
 from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.learners.default.window import Clock, Recent
 from jaxpomdp.numerics.indexing import PerMessage, PerPair, ratio_or_zero, sum_along, table_sum
-
-
-class Moments(NamedTuple):
-    sums: PerPair  # Σ z, which only the estimate of Q needs.
-    squares: PerPair  # Σ z²
 
 
 @jax.tree_util.register_dataclass
@@ -32,12 +26,12 @@ class Scale:
     pooling: Setting = setting(3.0)
 
     def init(self, policy: PerPair) -> Recent:
-        return Recent.empty(Moments(policy, policy))
+        return Recent.empty(policy)
 
     def update(self, state: Recent, gradient: PerPair, clock: Clock) -> Recent:
-        return state.plus(Moments(gradient, gradient**2), clock.turned)
+        return state.plus(gradient**2, clock.turned)
 
     def scale(self, state: Recent, policy: PerPair, visits: PerMessage, clock: Clock) -> PerPair:
-        own = state.total.squares / clock.remembered
+        own = state.total / clock.remembered
         per_visit = ratio_or_zero(table_sum(policy * own), sum_along(visits, 0))
         return jnp.sqrt(own + self.pooling * per_visit * (visits[:, None] + 1))

@@ -34,7 +34,7 @@ class Step:
 
     length: Setting = setting(0.07)
     decay: Setting = setting(0.45, high=1)
-    memory: Setting = setting(2.0)
+    memory: Setting = setting(2.0, low=1e-6)
 
     def init(self, policy: PerPair) -> StepState:
         return StepState(policy, jnp.zeros_like(policy))
@@ -45,7 +45,7 @@ class Step:
         length = self.length * power(UNIT / (clock.age + clock.head_start), self.decay)
         actions = sum_along((behaviour > 0).astype(jnp.float32), 1)
         pace = ratio_or_zero(jnp.sqrt(jnp.sqrt(actions * behaviour)), scale)
-        kept = jnp.exp(-1 / (self.memory * clock.root_age))
+        kept = jnp.exp(-clock.per_root_age / self.memory)
         points = state.policy + kept * state.debt + length * pace * gradient
 
         metric = pace * jnp.sqrt(behaviour)

@@ -57,8 +57,9 @@ class Clock(NamedTuple):
         return (self.born + self.age + 1) / UNIT
 
     @property
-    def root_age(self) -> PerLearner:
-        return jnp.sqrt(self.age.astype(jnp.float32))
+    def per_root_age(self) -> PerLearner:
+        """1 / √age. XLA turns a division by a root into this on one device and not on several, which changes bits."""
+        return jax.lax.rsqrt(self.age.astype(jnp.float32))
 
 
 @jax.tree_util.register_dataclass
