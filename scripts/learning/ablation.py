@@ -21,7 +21,8 @@ from scripts.timing import Row, show
 NEVER = 1e9
 
 
-def part(kind: type) -> Any:
+def part(kind: Any) -> Any:
+    kind.fusable = True
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, kw_only=True)(kind))
 
 
@@ -111,7 +112,7 @@ VARIANTS: dict[str, dict[str, float]] = {
 
 def table(sizes: Sizes) -> None:
     """A score counts as at least -1, so that one seed cannot outweigh all others."""
-    seeds, lengths = max(1, sizes.seeds // 4), [sizes.steps(1e4), sizes.steps(1e6)]
+    seeds, lengths = max(1, sizes.seeds // 7), [sizes.steps(1e4), sizes.steps(1e6)]
     usual = {name: value for name, (_, value) in settings_of(SWITCHED).items()}
     lanes = {name: np.repeat([own.get(name, usual[name]) for own in VARIANTS.values()], seeds) for name in usual}
     learner = replaced(SWITCHED, {name: np.float32(values) for name, values in lanes.items()})

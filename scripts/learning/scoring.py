@@ -1,17 +1,21 @@
 """Training on the suite's tasks, with a setting for each learner if need be, and their exact scores."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-import jax
 import numpy as np
+from tqdm import tqdm
 
 import jaxpomdp
 from jaxpomdp import exact
 from jaxpomdp.exact.problem import Problem, pose
+from jaxpomdp.rollouts.settings import parts_of, replaced, settings_of
 from jaxpomdp.rollouts.user_code import as_block_learner
+from jaxpomdp.sweeps.grid import Setup
+from jaxpomdp.sweeps.layout import choose_layout
 from jaxpomdp.sweeps.machine import cores
+from jaxpomdp.sweeps.programs import programs
 from scripts.learning.suite import Task
 
 Found = TypeVar("Found")
@@ -32,20 +36,26 @@ class Scored(NamedTuple):
 
 
 def _policies(problem: Problem, learner: Any, learners: int, lengths: Sequence[int], copies: int) -> np.ndarray:
+    """By a sweep's own programs, on one device. `sweep` itself takes only whole grids of settings."""
     environment = jaxpomdp.environment(problem.model, problem.objective)
+    learner = as_block_learner(learner, environment, copies)
+    layout = choose_layout(None, environment, learner)
+    compiled = programs(
+        tuple(map(type, (learner, *parts_of(learner).values()))), layout._replace(devices=layout.devices[:1])
+    )
+    block = copies * learner.block_size(environment.num_messages, environment.num_actions)
+    settings = {name: np.broadcast_to(np.float32(own.value), learners) for name, own in settings_of(learner).items()}
+    width = min(learners, layout.tile or learners)
 
-    @jax.jit
-    def advanced(run: Any, blocks: int) -> tuple[Any, jax.Array]:
-        run = jaxpomdp.advance(environment, learner, run, blocks)
-        return run, jaxpomdp.policies(environment, learner, run)
+    def of_tile(first: int) -> Iterator[np.ndarray]:
+        lanes = np.arange(first, first + width, dtype=np.uint32).clip(max=learners - 1)
+        own = Setup(replaced(learner, {name: values[lanes] for name, values in settings.items()}), {}, lanes)
+        run = compiled.begin((environment, (np.uint32(0), np.uint32(0))), own)
+        for blocks in np.diff(-(-np.array(lengths) // block), prepend=0):
+            run = compiled.advance((environment, np.int32(blocks)), own, run)
+            yield np.moveaxis(np.array(compiled.policy(None, own, run), float), -1, 0)
 
-    run, found = jax.jit(lambda: jaxpomdp.init(environment, learner, 0, learners, copies=copies))(), []
-    outlined = as_block_learner(learner, environment, copies)
-    block = copies * outlined.block_size(environment.num_messages, environment.num_actions)
-    for blocks in np.diff(-(-np.array(lengths) // block), prepend=0):
-        run, policies = advanced(run, int(blocks))
-        found.append(policies)
-    return np.array(found, float)
+    return np.concatenate([list(of_tile(first)) for first in range(0, learners, width)], axis=1)[:, :learners]
 
 
 def scored(task: Task, learner: Any, learners: int, lengths: Sequence[int], copies: int = 1) -> Scored:
@@ -61,6 +71,6 @@ def scored(task: Task, learner: Any, learners: int, lengths: Sequence[int], copi
     return Scored(task, problem.objective.label, uniform, best, values)
 
 
-def on_all_cores(function: Callable[[Task], Found], tasks: Iterable[Task]) -> list[Found]:
+def on_all_cores(function: Callable[[Task], Found], tasks: Sequence[Task]) -> list[Found]:
     with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(function, tasks))
+        return list(tqdm(pool.map(function, tasks), total=len(tasks), unit=" tasks", leave=False))
