@@ -26,13 +26,13 @@ def all_of_them(sizes: Sizes) -> None:
     signs, angle, fine = (jaxpomdp.from_gymnax("CartPole-v1", bins) for bins in (SIGNS, ANGLE, Bins(FINE)))
     chain = jaxpomdp.from_gymnax("MemoryChain-bsuite", Bins({2: [-0.5, 0.5]}))
     runs: list[tuple[str, Any, Any, float]] = [
-        ("CartPole, signs of angle and angular velocity", signs, None, 1e6),
-        ("CartPole, the angle in 8 bins", angle, None, 1e6),
-        ("That, with a history of 3", jaxpomdp.with_history(angle, 3), None, 1e6),
+        ("CartPole, signs of angle and angular velocity", signs, None, 1e5),
+        ("CartPole, the angle in 8 bins", angle, None, 1e5),
+        ("That, with a history of 3", jaxpomdp.with_history(angle, 3), None, 1e5),
         ("MemoryChain", chain, None, 1e5),
         ("That, with memory 2", jaxpomdp.with_memory(chain, 2), None, 1e5),
-        (f"CartPole in {fine.num_messages:,} bins: the default", fine, None, 1e5),
-        ("That, by Gradient on 5 features", fine, Gradient(features=_cells(FINE)), 1e5),
+        (f"CartPole in {fine.num_messages:,} bins: the default", fine, None, 1e4),
+        ("That, by Gradient on 5 features", fine, Gradient(features=_cells(FINE)), 1e4),
     ]
     rows, test = [], sizes.steps(4e4)
     for name, environment, learner, full in sizes.some(runs):

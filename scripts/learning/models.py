@@ -49,10 +49,10 @@ def design(sizes: Sizes) -> None:
 
 def copies(sizes: Sizes) -> None:
     def both_ways(task: Task) -> tuple[Scored, Scored]:
-        with_copies = scored(task, Default(), min(sizes.seeds, 4), [sizes.steps(3e8)], copies=128)
+        with_copies = scored(task, Default(), min(sizes.seeds, 4), [sizes.steps(1e8)], copies=128)
         return with_copies, scored(task, Default(), min(sizes.seeds, 32), [sizes.steps(1e7)])
 
-    named = [("4x3", 2), ("hallway.pomdp", 1), ("hallway2.pomdp", 1), ("hallway.pomdp", 2), ("heavenhell.pomdp", 3)]
+    named = [("4x3", 2), ("hallway.pomdp", 1), ("hallway2.pomdp", 1)]
     models = [(suite.find(name, sizes.folders), memory) for name, memory in sizes.some(named)]
     tasks = [Task(NAMED, jaxpomdp.with_memory(model, memory), suite.AVERAGE) for model, memory in models if model]
     rows = []
@@ -60,4 +60,4 @@ def copies(sizes: Sizes) -> None:
         best = np.max([found.best for found in pair])
         many, plain = (median_and_worst(found._replace(best=best).scores, ".3f") for found in pair)
         rows.append({"model": pair[0].task.model.name, "best found": f"{best:.4g}", "128 copies": many, "none": plain})
-    show(f"Median (worst) score after {sizes.steps(3e8):,} steps with copies, and {sizes.steps(1e7):,} without", rows)
+    show(f"Median (worst) score after {sizes.steps(1e8):,} steps with copies, and {sizes.steps(1e7):,} without", rows)
