@@ -24,7 +24,7 @@ UNIT_STEPS = 1e5
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Default(Blockwise):
-    """The paper's method with nothing to tune. The settings are the values at 10⁵ steps of schedules in the steps t.
+    """The paper's method with nothing to tune. The settings are the values at t = 1, block 100, of schedules in t.
 
     It is short for its `parts`. Build those yourself to reach any other constant, or to swap a part.
     """
@@ -33,7 +33,7 @@ class Default(Blockwise):
 
     step_size: Setting = setting(STEP_SIZE)
     horizon: Setting = setting(0.0)  # 1 / (1 - γ), which grows as t^(1/4). With 0 it is chosen from the data.
-    window: Setting = setting(Window.share * UNIT_STEPS, low=1)  # The least steps remembered. Grows as t.
+    window: Setting = setting(Window.share * UNIT_STEPS, low=1)  # About the steps remembered. Grows as t.
     floor: Setting = setting(Exploration.floor, low=1e-6, high=1)  # The share of uniform actions. Falls as t^(-1/2).
     trials: Setting = setting(Trials.share, high=0.9)  # The share of steps for challengers, while they win.
 
