@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxpomdp.numerics import streams, xla
@@ -53,6 +54,11 @@ def tile_width(environment: BlockEnvironment, learner: BlockLearner) -> int:
     entries = environment.num_messages * environment.num_actions
     lanes = TILE if entries * TILE <= TILE_ENTRIES else 16 if entries <= TILE_ENTRIES else 1
     return max(1, lanes // copies_of(learner))
+
+
+def in_tiles(learners: int, width: int) -> np.ndarray:
+    """The learners' numbers, as [tile, place]. The last tile is padded with the last learner."""
+    return np.arange(-(-learners // width) * width).clip(max=learners - 1).reshape(-1, width)
 
 
 def begin(environment: BlockEnvironment, learner: BlockLearner, seed: Words, index: Bits) -> Run:

@@ -54,8 +54,8 @@ def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -
 
     if learners <= width or ready[0].on_host or not on_cpu or jax.device_count() > 1:
         return advanced(run, {})
-    # On one CPU device the learners take turns in tiles, as in `sweep`. The last is padded with copies of the last.
-    lanes = np.arange(-(-learners // width) * width).clip(max=learners - 1).reshape(-1, width)
+    # On one CPU device the learners take turns in tiles, as in `sweep`.
+    lanes = loop.in_tiles(learners, width)
     settings = {name: value for name, (_, value) in settings_of(learner).items() if np.ndim(value) == 1}
     tiles = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[..., lanes], -2, 0), (run, settings))
     moved = jax.lax.map(lambda tile: advanced(*tile), tiles)

@@ -1,6 +1,5 @@
 """A cohort's learners as they lie on the devices: in equal tiles, each of which one call takes."""
 
-import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxpomdp.rollouts.loop import in_tiles
 from jaxpomdp.sweeps import programs
 from jaxpomdp.sweeps.plan import Plan
 
@@ -20,7 +20,7 @@ class Tiles:
         self.plan, self.first, self.count, self.pool = plan, first, count, pool
         self.programs = programs.programs(plan.grid.kinds, plan.layout, plan.ends_early)
         self.environment = self.place(plan.task.environment, shared=True)
-        self._lanes = np.arange(math.ceil(count / width) * width).clip(max=count - 1).reshape(-1, width)
+        self._lanes = in_tiles(count, width)
         self.setups = [self.place(plan.grid.at(first + lanes)) for lanes in self._lanes]
         self.seeds = (first + np.arange(count)) % plan.grid.seeds
 

@@ -10,6 +10,7 @@ from tqdm import tqdm
 import jaxpomdp
 from jaxpomdp import exact
 from jaxpomdp.exact.problem import Problem, pose
+from jaxpomdp.rollouts.loop import in_tiles
 from jaxpomdp.rollouts.settings import parts_of, replaced, settings_of
 from jaxpomdp.rollouts.user_code import as_block_learner
 from jaxpomdp.sweeps.grid import Setup
@@ -45,17 +46,16 @@ def _policies(problem: Problem, learner: Any, learners: int, lengths: Sequence[i
     )
     block = copies * learner.block_size(environment.num_messages, environment.num_actions)
     settings = {name: np.broadcast_to(np.float32(own.value), learners) for name, own in settings_of(learner).items()}
-    width = min(learners, layout.tile or learners)
+    tiles = in_tiles(learners, min(learners, layout.tile or learners)).astype(np.uint32)
 
-    def of_tile(first: int) -> Iterator[np.ndarray]:
-        lanes = np.arange(first, first + width, dtype=np.uint32).clip(max=learners - 1)
+    def of_tile(lanes: np.ndarray) -> Iterator[np.ndarray]:
         own = Setup(replaced(learner, {name: values[lanes] for name, values in settings.items()}), {}, lanes)
         run = compiled.begin((environment, (np.uint32(0), np.uint32(0))), own)
         for blocks in np.diff(-(-np.array(lengths) // block), prepend=0):
             run = compiled.advance((environment, np.int32(blocks)), own, run)
             yield np.moveaxis(np.array(compiled.policy(None, own, run), float), -1, 0)
 
-    return np.concatenate([list(of_tile(first)) for first in range(0, learners, width)], axis=1)[:, :learners]
+    return np.concatenate([list(of_tile(lanes)) for lanes in tiles], axis=1)[:, :learners]
 
 
 def scored(task: Task, learner: Any, learners: int, lengths: Sequence[int], copies: int = 1) -> Scored:
