@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpomdp.learners.default import Ascent, Challengers, Exploration, Horizon, Report, Trials
+from jaxpomdp.learners.default import Ascent, Challengers, Exploration, Horizon, Report, Scale, Trials
 from jaxpomdp.rollouts.settings import replaced, settings_of
 from scripts.learning import suite
 from scripts.learning.common import Sizes
@@ -51,6 +51,14 @@ class SwitchedHorizon(Horizon):
 
 
 @part
+class SwitchedScale(Scale):
+    rises: float = 1.0
+
+    def scale(self, state: Any, policy: Any, visits: Any, trusted: Any, clock: Any) -> Any:
+        return super().scale(state, policy, visits, trusted * self.rises, clock)
+
+
+@part
 class SwitchedReport(Report):
     averages: float = 1.0
 
@@ -77,7 +85,9 @@ class SwitchedChallengers(Challengers):
 
 
 SWITCHED = Trials(
-    ascent=SwitchedAscent(exploration=SwitchedExploration(), horizon=SwitchedHorizon(), report=SwitchedReport()),
+    ascent=SwitchedAscent(
+        exploration=SwitchedExploration(), horizon=SwitchedHorizon(), scale=SwitchedScale(), report=SwitchedReport()
+    ),
     challengers=SwitchedChallengers(),
 )
 VARIANTS: dict[str, dict[str, float]] = {
@@ -95,6 +105,7 @@ VARIANTS: dict[str, dict[str, float]] = {
     "A first horizon without evidence": {"ascent.horizon.first": 1},
     "Keeping that while rewards are rare": {"ascent.horizon.by_wait": 0},
     "Pooling the scale": {"ascent.scale.pooling": 0},
+    "A scale that rises with trust": {"ascent.scale.rises": 0},
     "Steps that shorten": {"ascent.step.decay": 0},
     "The debt": {"ascent.step.memory": 1e-3},
     "Reporting a mean": {"ascent.report.averages": 0},
@@ -103,21 +114,20 @@ VARIANTS: dict[str, dict[str, float]] = {
     "Waiting before the first trial": {"start": 0},
     "More trials when unpaid, or with memory": {"most": Trials.share},
     "A margin to win": {"win": 0},
-    "Dropping the hopeless": {"hope": NEVER},
+    "An age to win": {"proof": 0},
     "Dropping the champion's like": {"distinct": 0},
-    "A challenger's head start": {"challengers.head_start": 0},
     "Sparse graphs": {"challengers.graphs": 0},
 }
 
 
 def table(sizes: Sizes) -> None:
-    """A score counts as at least -1, so that one seed cannot outweigh all others."""
+    """A score counts as at least -1, so that one seed cannot outweigh all others. All rows run the same seeds."""
     seeds, lengths = max(1, sizes.seeds // 7), [sizes.steps(1e4), sizes.steps(1e6)]
     usual = {name: value for name, (_, value) in settings_of(SWITCHED).items()}
     lanes = {name: np.repeat([own.get(name, usual[name]) for own in VARIANTS.values()], seeds) for name in usual}
     learner = replaced(SWITCHED, {name: np.float32(values) for name, values in lanes.items()})
     tasks = sizes.some(list(suite.tasks(suite.DESIGN, sizes.folders)))
-    found = on_all_cores(lambda task: scored(task, learner, len(VARIANTS) * seeds, lengths), tasks)
+    found = on_all_cores(lambda task: scored(task, learner, np.tile(np.arange(seeds), len(VARIANTS)), lengths), tasks)
     scores = np.array([own.scores.clip(-1) for own in found]).reshape(len(tasks), len(lengths), len(VARIANTS), seeds)
     rows = []
     for name, own in zip(VARIANTS, np.moveaxis(scores, 2, 0), strict=True):

@@ -36,9 +36,9 @@ class Scored(NamedTuple):
         return (self.values - zero) / (self.best - zero)
 
 
-def _policies(problem: Problem, learner: Any, learners: int, lengths: Sequence[int], copies: int) -> np.ndarray:
+def _policies(problem: Problem, learner: Any, seeds: np.ndarray, lengths: Sequence[int], copies: int) -> np.ndarray:
     """By a sweep's own programs, on one device. `sweep` itself takes only whole grids of settings."""
-    environment = jaxpomdp.environment(problem.model, problem.objective)
+    environment, learners = jaxpomdp.environment(problem.model, problem.objective), len(seeds)
     learner = as_block_learner(learner, environment, copies)
     layout = choose_layout(None, environment, learner)
     compiled = programs(
@@ -49,7 +49,7 @@ def _policies(problem: Problem, learner: Any, learners: int, lengths: Sequence[i
     tiles = in_tiles(learners, min(learners, layout.tile or learners)).astype(np.uint32)
 
     def of_tile(lanes: np.ndarray) -> Iterator[np.ndarray]:
-        own = Setup(replaced(learner, {name: values[lanes] for name, values in settings.items()}), {}, lanes)
+        own = Setup(replaced(learner, {name: values[lanes] for name, values in settings.items()}), {}, seeds[lanes])
         run = compiled.begin((environment, (np.uint32(0), np.uint32(0))), own)
         for blocks in np.diff(-(-np.array(lengths) // block), prepend=0):
             run = compiled.advance((environment, np.int32(blocks)), own, run)
@@ -58,16 +58,21 @@ def _policies(problem: Problem, learner: Any, learners: int, lengths: Sequence[i
     return np.concatenate([list(of_tile(lanes)) for lanes in tiles], axis=1)[:, :learners]
 
 
-def scored(task: Task, learner: Any, learners: int, lengths: Sequence[int], copies: int = 1) -> Scored:
-    """Without a closed form, the best is what the search or any learner has found."""
+def scored(task: Task, learner: Any, seeds: int | np.ndarray, lengths: Sequence[int], copies: int = 1) -> Scored:
+    """`seeds` counts the learners, or has each one's seed. Without a closed form, the best is what the search or any learner has found."""
     problem = pose(task.model, **task.options)
-    policies = _policies(problem, learner, learners, lengths, copies)
+    policies = _policies(
+        problem, learner, (np.arange(seeds) if isinstance(seeds, int) else seeds).astype(np.uint32), lengths, copies
+    )
     values = exact.value(problem.model, policies, problem.objective)
     uniform = float(exact.value(problem.model, exact.uniform_policy(problem.model), problem.objective))
     best = task.best
     if best is None:
         leader = policies[-1, [values[-1].argmax()]]
-        best = max(exact.solve(problem, effort=3).improved(leader, 1).best.value, values.max())
+        best = max(
+            exact.solve(problem, effort=task.effort * min(1, lengths[-1] / 1e6)).improved(leader, 1).best.value,
+            values.max(),
+        )
     return Scored(task, problem.objective.label, uniform, best, values)
 
 

@@ -23,6 +23,7 @@ class Task(NamedTuple):
     model: Model
     options: dict[str, Any]  # For `sweep`.
     best: float | None = None  # If it is known in closed form.
+    effort: float = 3.0  # Of the search, if it is not.
 
 
 class Half(NamedTuple):
@@ -51,8 +52,8 @@ HELD = Half(
             *("4x3-terminating.pomdp", "cheese-terminating.pomdp", "hallway-terminating.pomdp"),
         )
     ],
-    random_seeds=range(4000, 4003),
-    family_seed=1,
+    random_seeds=range(5000, 5003),
+    family_seed=2,
 )
 RANDOM_FAMILIES: dict[str, dict[str, Any]] = {
     "random": {},
@@ -77,7 +78,7 @@ def tasks(half: Half, folders: Sequence[Path] = ()) -> Iterator[Task]:
     for name, given in half.named:
         if (model := find(name, folders)) is not None:
             options = dict(given)
-            yield Task(NAMED, jaxpomdp.with_memory(model, options.pop("memory", 1)), options)
+            yield Task(NAMED, jaxpomdp.with_memory(model, options.pop("memory", 1)), options, effort=20)
     for group, settings in RANDOM_FAMILIES.items():
         for seed in half.random_seeds:
             model = jaxpomdp.random_model(seed=seed, **settings)

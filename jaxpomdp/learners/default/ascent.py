@@ -11,7 +11,7 @@ from jaxpomdp.learners.default import returns
 from jaxpomdp.learners.default.blockwise import Blockwise, Pending
 from jaxpomdp.learners.default.critic import Critic, CriticState
 from jaxpomdp.learners.default.exploration import Exploration
-from jaxpomdp.learners.default.horizon import Horizon, Trust
+from jaxpomdp.learners.default.horizon import Horizon, Trust, trusted_noise
 from jaxpomdp.learners.default.report import Report
 from jaxpomdp.learners.default.returns import BlockSums, Rule, Trace
 from jaxpomdp.learners.default.scale import Scale
@@ -120,8 +120,11 @@ class Ascent(Blockwise):
         )
         trust = self._trust(state)
         gradient = sum_along(trust * gradients, 0)[0]
-        squares = self.scale.update(state.scale, gradient, clock)
-        scale = self.scale.scale(squares, policy, state.critic.visits, clock)
+        squares = self.scale.update(
+            state.scale, gradient, trusted_noise(trust, sum_along(gradients[1:] ** 2, 2)), clock
+        )
+        trusted = trusted_noise(trust, state.horizon.total.squares)
+        scale = self.scale.scale(squares, policy, state.critic.visits, trusted, clock)
         step = self.step.update(state.step, gradient, scale, behaviour, self.offered(policy.shape), clock)
         return state._replace(
             critic=self.critic.update(state.critic, sums, late, weights, trust, clock, self.episodic),

@@ -27,7 +27,7 @@ class Blockwise(BuiltIn):
     """
 
     takes_copies = True
-    revision = 3
+    revision = 4
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         """Long enough that the work on the whole table, once a block, costs little beside the steps."""
@@ -39,8 +39,12 @@ class Blockwise(BuiltIn):
         return self.block_size(*table.shape[:2]) * self.outline.copies
 
     def init(self, num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> State:
-        zero = jnp.zeros(learners, jnp.uint32)
-        room = Transition.blank(self.block_size(num_messages, num_actions), *learners)
+        """With copies, messages and transitions have one axis of lanes: copy c of learner l is c * learners + l."""
+        zero, copies = jnp.zeros(learners, jnp.uint32), self.outline.copies
+        if copies > 1 and len(learners) != 1:
+            raise ValueError("With copies, the state needs one axis of learners. Pass learners=(1,) for a single one.")
+        lanes = (copies * learners[0],) if copies > 1 else learners
+        room = Transition.blank(self.block_size(num_messages, num_actions), *lanes)
         return self.begin((zero, zero), num_messages, num_actions)._replace(pending=(jnp.int32(0), room))
 
     @abc.abstractmethod
@@ -66,7 +70,7 @@ class Blockwise(BuiltIn):
 
     def update(self, state: State, transition: Transition) -> State:
         """Steps wait in the state until there is a block of them. An index out of range turns the state into NaN."""
-        messages, actions, *learners = jax.eval_shape(self.policy, state).shape
+        messages, actions, *_ = jax.eval_shape(self.policy, state).shape
         steps = transition.checked(messages, actions)
         if state.pending is None:
             return self.learn(state, steps)
@@ -84,4 +88,5 @@ class Blockwise(BuiltIn):
             # A loop, since under `vmap` a branch would be taken at every step.
             return jax.lax.while_loop(is_full, emptied, state._replace(pending=(count + 1, block))), None
 
-        return jax.lax.scan(push, state, jax.tree.map(lambda column: column.reshape(-1, *learners), steps))[0]
+        lanes = state.pending[1].reward.shape[1:]
+        return jax.lax.scan(push, state, jax.tree.map(lambda column: column.reshape(-1, *lanes), steps))[0]

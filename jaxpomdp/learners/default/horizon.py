@@ -15,6 +15,12 @@ from jaxpomdp.numerics.indexing import PerLearner, PerPair, ratio_or_zero, sum_a
 from jaxpomdp.numerics.xla import power
 
 Trust = Float[Array, "horizons messages 1 *learners"]
+PerRow = Float[Array, "messages 1 *learners"]
+
+
+def trusted_noise(trust: Trust, squares: Array) -> PerRow:
+    """The most that increments with these squares can add to the square of a row's gradient."""
+    return sum_along(trust[1:] * jnp.sqrt(squares), 0)[0] ** 2
 
 
 class Evidence(NamedTuple):
