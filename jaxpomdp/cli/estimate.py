@@ -17,18 +17,29 @@ def estimate(
     discount: float | None,
     step_size: float,
     decimal: str | None,
+    time_format: str | None,
     exact_names: bool,
+    reset_rows: bool | None,
     csv: str | None,
     save_policy: str | None,
     as_json: bool,
 ) -> None:
-    outputs.check_outputs([(csv, "\ufeffmessage,action,visits,V,".encode()), (save_policy, outputs.POLICY)], [log])
-    rows = read_log(log, columns=_roles(columns), decimal=decimal, exact_names=exact_names)
+    outputs.check_outputs([csv, save_policy], [log])
+    rows = read_log(
+        log,
+        columns=_roles(columns),
+        decimal=decimal,
+        time_format=time_format,
+        exact_names=exact_names,
+        reset_rows=reset_rows,
+    )
     found = estimation.estimate(*rows, objective=objective, discount=discount, step_size=step_size)
     if csv:
-        found.to_csv(csv)
+        with outputs.replacing(csv):
+            found.to_csv(csv)
     if save_policy:
-        found.improved_policy.save(save_policy)
+        with outputs.replacing(save_policy):
+            found.improved_policy.save(save_policy)
     values = found.values
     if as_json:
         fields = {
@@ -63,10 +74,10 @@ def _roles(columns: tuple[str, ...]) -> dict[str, str]:
 
 def _print_summary(found: estimation.LogEstimate, *, chosen: bool) -> None:
     goal, steps = found.objective, found.visits.sum()
-    runs = f" in {found.runs:,} {'episodes' if goal.episodic else 'runs'}" * (found.runs > 1)
-    used = f", of which {found.steps_used:,} have returns that count" * bool(found.steps_used < steps)
+    runs = f" in {found.runs:,} {'episodes' if goal.episodic else 'runs'}" if found.runs > 1 else ""
+    used = f", of which {found.steps_used:,} have returns that count" if found.steps_used < steps else ""
     level = f"{found.values.mean_reward:.5g} (standard error {found.values.mean_reward_error:.2g})"
-    source = ", the estimator's" * (goal != "discounted") + ", chosen from the data" * chosen
+    source = ("" if goal == "discounted" else ", the estimator's") + (", chosen from the data" if chosen else "")
     click.echo(f"{steps:,} steps{runs}{used}")
     click.echo(f"Objective {goal.name}: {goal.label if goal.episodic else 'mean reward'} {level}")
     click.echo(f"Returns have {f'discount {found.discount:.6g}{source}' if found.discount < 1 else 'no discount'}\n")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxpomdp.logs.cells import BadCell, Names
@@ -14,7 +15,11 @@ from jaxpomdp.logs.times import Times
 
 
 def log_of(
-    messages: ArrayLike | Coded, actions: ArrayLike | Coded, rewards: ArrayLike, further: Mapping[str, ArrayLike]
+    messages: ArrayLike | Coded,
+    actions: ArrayLike | Coded,
+    rewards: ArrayLike,
+    further: Mapping[str, ArrayLike],
+    reset_rows: bool | None,
 ) -> Log:
     """`further` has the other columns by role."""
     seen, taken, paid = _coded("messages", messages), _coded("actions", actions), np.asarray(rewards, np.float64)
@@ -29,13 +34,13 @@ def log_of(
         return Log(seen, taken, paid)
     try:
         columns = {role.replace("-", "_"): _column(role, np.asarray(own), len(paid)) for role, own in further.items()}
-        return linked(Columns(seen, taken, paid, **columns), "The log")
+        return linked(Columns(seen, taken, paid, **columns), "The log", reset_rows)
     except BadCell as error:
         raise ValueError(f"At index {error.row}, {error}") from None
 
 
 def _missing(values: np.ndarray) -> np.ndarray:
-    return (values != values) | (values == None)  # noqa: E711
+    return pd.isna(values)
 
 
 def _coded(what: str, column: ArrayLike | Coded) -> Coded:
@@ -64,14 +69,6 @@ def _column(role: str, values: np.ndarray, rows: int) -> Any:
         return _coded(f"{role}s", values).codes
     if (missing := _missing(values)).any():
         raise BadCell(missing.argmax(), f"the {role} column has no value. Fill it in.")
-    if role == "done":
-        if values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all():
-            return values.astype(bool)
-        flags = Names(role)
-        flags.extend(values.astype(str).tolist())
-        return flags.flags()
-    if values.dtype.kind in "iufmM":
-        return (values - values.min()).astype(float) if values.dtype.kind in "mM" else values.astype(float)
-    times = Times(role)
-    times.extend(values.astype(str).tolist())
-    return times.finished()
+    reader = Names(role) if role == "done" else Times(role)
+    reader.extend(pd.Series(values))
+    return reader.flags() if isinstance(reader, Names) else reader.finished()

@@ -4,11 +4,12 @@ import math
 import re
 import unicodedata
 from array import array
-from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from jaxpomdp.logs.log import Coded, Flags, Real
+from jaxpomdp.storage.spreadsheet import unguarded
 
 _SPACED = re.compile(r"[+-]?\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d*)?")
 # Numbers by their decimal mark. The other mark may group thousands, so 1,234 and 1.234 each fit both.
@@ -30,26 +31,24 @@ class BadCell(ValueError):
         self.row = int(row)
 
 
-class _Numbering(dict[str, int]):
-    def __missing__(self, text: str) -> int:
-        self[text] = len(self)
-        return self[text]
-
-
 class Names:
     def __init__(self, role: str) -> None:
-        self.role, self.spellings, self.codes = role, _Numbering(), array("i")
+        self.role, self.codes = role, array("i")
+        self.spellings: dict[str, int] = {}
 
-    def extend(self, cells: Sequence[str]) -> None:
-        self.codes.extend(map(self.spellings.__getitem__, cells))
+    def extend(self, cells: pd.Series) -> None:
+        codes, distinct = pd.factorize(cells)  # A missing cell gets -1.
+        texts = [*map(str, distinct), *([""] if codes.min() < 0 else [])]
+        numbers = np.array([self.spellings.setdefault(text, len(self.spellings)) for text in texts], np.intc)
+        self.codes.frombytes(numbers[codes].tobytes())
 
     def coded(self, *, exact: bool, blanks: bool = False) -> Coded:
         """The names in order, whole numbers by their size. Unless `exact`, two that look like one are refused."""
-        cleaned = [unicodedata.normalize("NFC", " ".join(text.split())) for text in self.spellings]
+        cleaned = [unicodedata.normalize("NFC", " ".join(unguarded(text).split())) for text in self.spellings]
         if "" in cleaned and not blanks:
             raise BadCell(self.codes.index(cleaned.index("")), f"this row has no {self.role}. {FILL_IN}")
-        if all(re.fullmatch(r"(-?[0-9]{1,15}([.,]0+)?)?", text) for text in cleaned):
-            cleaned = [re.sub(r"[.,]0+$", "", text) for text in cleaned]
+        if all(re.fullmatch(r"(-?[0-9]{1,15})?", as_whole(text)) for text in cleaned):
+            cleaned = list(map(as_whole, cleaned))
             names = sorted(set(cleaned), key=lambda text: (int(text or 0), text))
         else:
             names = sorted(set(cleaned))
@@ -66,7 +65,7 @@ class Names:
         return Coded(np.array([position[text] for text in cleaned])[np.asarray(self.codes)], tuple(names))
 
     def flags(self) -> Flags:
-        words = [re.sub(r"[.,]0+$", "", unicodedata.normalize("NFKC", text).strip().lower()) for text in self.spellings]
+        words = [as_whole(unicodedata.normalize("NFKC", text).strip().lower()) for text in self.spellings]
         for code, word in enumerate(words):
             if word not in _FLAGS:
                 raise BadCell(
@@ -75,6 +74,12 @@ class Names:
                     f"or ignore the column with --column {self.role}=",
                 )
         return np.array([_FLAGS[word] for word in words])[np.asarray(self.codes)]
+
+
+def as_whole(text: str) -> str:
+    """3 for a whole number that was written as a float, as 3.0 or as `numpy.savetxt` does. Other text stays."""
+    is_float = re.fullmatch(r"-?[0-9]{1,15}[.,]0+|-?[0-9]\.[0-9]+e\+0[0-9]", text)
+    return str(int(value)) if is_float and (value := float(text.replace(",", "."))) % 1 == 0 else text
 
 
 def plain(cell: str) -> str:
@@ -92,7 +97,15 @@ class Numbers:
         self.either: list[tuple[int, str]] = []  # The row and text of each that fits both marks.
         self.values = array("d")
 
-    def extend(self, cells: Sequence[str]) -> None:
+    def extend(self, column: pd.Series) -> None:
+        if column.dtype.kind in "biuf" and np.isfinite(numbers := column.to_numpy(float, na_value=np.nan)).all():
+            self.values.frombytes(numbers.tobytes())
+            return
+        cells = (
+            column.tolist()
+            if pd.api.types.infer_dtype(column, skipna=False) == "string" and column.dtype == object
+            else ["" if pd.isna(cell) else str(cell) for cell in column]
+        )
         text = "".join(cells)
         try:  # The usual batch, at the least cost. Any other is looked at cell by cell.
             if "_" not in text and (self.mark == "." or "." not in text):

@@ -1,6 +1,7 @@
 """The paper's estimator and one step of its policy improvement, on a log."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 from jaxpomdp.logs import horizon, returns
 from jaxpomdp.logs.arrays import log_of
 from jaxpomdp.logs.log import Coded, Links, Log, num_pairs
+from jaxpomdp.logs.reader import read_log
 from jaxpomdp.logs.sample import away_from_cuts, whole_episodes
 from jaxpomdp.numerics.jackknife import Advantages
 from jaxpomdp.objectives import AVERAGE, EPISODE, Choice, Objective, chosen
@@ -56,9 +58,9 @@ class LogEstimate:
 
 
 def estimate(
-    messages: ArrayLike | Coded,
-    actions: ArrayLike | Coded,
-    rewards: ArrayLike,
+    messages: Any,
+    actions: ArrayLike | Coded | None = None,
+    rewards: ArrayLike | None = None,
     *,
     user: ArrayLike | None = None,
     episode: ArrayLike | None = None,
@@ -66,6 +68,7 @@ def estimate(
     time: ArrayLike | None = None,
     done: ArrayLike | None = None,
     next_message: ArrayLike | None = None,
+    reset_rows: bool | None = None,
     objective: Choice = None,
     discount: float | None = None,
     step_size: float = 0.1,
@@ -73,10 +76,12 @@ def estimate(
     """Estimate V, Q and Q - V from steps taken under one memoryless policy.
 
     Args:
-        messages, actions: numbers or names. The tables cover those that occur, sorted.
+        messages, actions: numbers or names. The tables cover those that occur, sorted. In place of all the
+            columns, `messages` can be a DataFrame or a file's path, which `read_log` reads.
         rewards: each follows the action in the same row.
         user, episode, step, time, done, next_message: further columns, which put the rows in order and part them.
             Without any, the rows are the consecutive steps of one run.
+        reset_rows: as for `read_log`.
         objective: by default "average" for a log without episodes, and for one with them "episode", or
             "discounted" if a discount is given.
         discount: the γ of the returns. By default 1 with episodes, and otherwise chosen from the data.
@@ -86,7 +91,14 @@ def estimate(
     if not 0 <= step_size <= 1:
         raise ValueError(f"The step size must be from 0 to 1, not {step_size}.")
     columns = {"user": user, "episode": episode, "step": step, "time": time, "done": done, "next-message": next_message}
-    log = log_of(messages, actions, rewards, {role: own for role, own in columns.items() if own is not None})
+    if actions is None and rewards is None:
+        messages, actions, rewards = (
+            messages if isinstance(messages, Log) else read_log(messages, reset_rows=reset_rows)
+        )
+    if actions is None or rewards is None:
+        raise ValueError("Give messages, actions and rewards, or one table that has all three.")
+    further = {role: column for role, column in columns.items() if column is not None}
+    log = log_of(messages, actions, rewards, further, reset_rows)
     seen, taken, links = log.messages, log.actions, log.messages.links
     if links.joined[:-1].all() and (objective is None or str(objective).lower() == "average"):
         links = links._replace(ended=np.zeros_like(links.ended))  # A single episode is one long run.

@@ -10,7 +10,7 @@ from typing import NamedTuple, TextIO
 from jaxpomdp.checks.arguments import suggestion
 
 DELIMITERS = ",;\t|"
-TITLE_LINES = 100
+TITLE_LINES, LONGEST_LINE = 100, 100_000
 REQUIRED = ("message", "action", "reward")
 
 
@@ -62,20 +62,38 @@ def find_header(file: TextIO, name: str, named: dict[str, str]) -> Header:
     """The first line that has the three required columns. `named` overrides the usual names, and "" drops a role."""
     nearest, most = [""], (0, 0)
     for line, text in enumerate(itertools.islice(file, TITLE_LINES), 1):
-        for delimiter in DELIMITERS:
-            cells = [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])]
+        # By default `numpy.savetxt` parts cells by spaces, under a header that is a comment.
+        is_spaced = text.startswith("# ") and not set(text) & set(DELIMITERS)
+        for delimiter in " " if is_spaced else DELIMITERS:
+            row = csv.reader([text[2 if is_spaced else 0 : LONGEST_LINE]], delimiter=delimiter, skipinitialspace=True)
+            cells = [cell.strip() for cell in next(row, [])]
             positions = _positions(cells, named)
             if all(role in positions for role in REQUIRED):
-                return _checked(Header(line, delimiter, cells, positions), name, named)
+                return _checked(Header(line, delimiter, cells, positions), f"{name}:{line}", named)
             if (score := (sum(role in positions for role in REQUIRED), len(cells))) > most:
                 nearest, most = cells, score
-    role = next(role for role in REQUIRED if role not in _positions(nearest, named))
-    listed = ", ".join(repr(cell[:30]) for cell in nearest[:12])
-    wanted = f"{role} {named[role]!r}" if role in named else role
-    raise ValueError(
-        f"{name} has no header with the columns message, action and reward in its first {TITLE_LINES} lines: among "
-        f"{listed}, none is the {wanted}. Name it with --column {role}=NAME."
+    raise _lacking(
+        f"{name} has no header with the columns message, action and reward in its first {TITLE_LINES} lines",
+        nearest,
+        named,
     )
+
+
+def header_of(titles: list[str], name: str, named: dict[str, str]) -> Header:
+    """Of a table whose columns have titles already."""
+    positions = _positions(titles, named)
+    if not all(role in positions for role in REQUIRED):
+        raise _lacking(f"{name} needs the columns message, action and reward", titles, named)
+    return _checked(Header(0, ",", titles, positions), name, named)
+
+
+def _lacking(fault: str, cells: list[str], named: dict[str, str]) -> ValueError:
+    role = next(role for role in REQUIRED if role not in _positions(cells, named))
+    listed, wanted = (
+        ", ".join(repr(cell[:30]) for cell in cells[:12]),
+        f"{role} {named[role]!r}" if role in named else role,
+    )
+    return ValueError(f"{fault}: among {listed}, none is the {wanted}. Name it with --column {role}=NAME.")
 
 
 def _positions(cells: list[str], named: dict[str, str]) -> dict[str, list[int]]:
@@ -107,8 +125,7 @@ def _positions(cells: list[str], named: dict[str, str]) -> dict[str, list[int]]:
     return {role: own for role, own in found.items() if own}
 
 
-def _checked(header: Header, name: str, named: dict[str, str]) -> Header:
-    place = f"{name}:{header.line}"
+def _checked(header: Header, place: str, named: dict[str, str]) -> Header:
     for role, wanted in named.items():
         if wanted and role not in header.positions:
             raise ValueError(

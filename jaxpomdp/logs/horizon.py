@@ -2,12 +2,13 @@
 
 Once the horizon H is past the chain's memory, the bias falls as 1/H and the error grows as √H. A bias is visible
 only while it is larger than the error, but an interval needs it well below. So H doubles until the values stop moving,
-and then some more. Where rewards are rare, nothing moves visibly at any horizon, so H starts at the memory that the
-messages show. docs/logs.md names the models on which the constants were set.
+and then some more. Where rewards are rare or late, nothing moves visibly at a short horizon. So H starts at the memory that
+the messages show, or at the last lag at which an action has an effect, if that is later. docs/logs.md names the models on which the constants were set.
 """
 
 import numpy as np
 
+from jaxpomdp.logs.lags import last_effect
 from jaxpomdp.logs.log import Linked, Log, positions
 from jaxpomdp.logs.returns import ERRORS, LEVEL_ERRORS, values, widened
 from jaxpomdp.logs.sample import SIDE_SHARE, Sample, away_from_cuts
@@ -71,7 +72,8 @@ def _settled(log: Log) -> int:
     """The horizon. The search for a slower cause ends at √rows."""
     rows, sample = len(log.rewards), away_from_cuts(log.messages.links, 0)
     longest = max(2, rows // STRETCHES)  # The jackknife needs stretches that outlast a return.
-    horizon = settled = _memory(log.messages, longest)
+    lag = last_effect(log, longest)
+    horizon = settled = min(max(_memory(log.messages, longest), 1 << max(lag - 1, 0).bit_length()), longest)
     before = values(log, sample, AVERAGE, 1 - 1 / horizon, centred=True)
     while 2 * horizon <= longest and (horizon == settled or horizon**2 < rows):
         after = values(log, sample, AVERAGE, 1 - 1 / (2 * horizon), centred=True)

@@ -1,20 +1,21 @@
 """Which row leads to which, and whether the log's own columns agree with that."""
 
-import re
+import itertools
 
 import numpy as np
 
 from jaxpomdp.logs import steadiness
-from jaxpomdp.logs.cells import BadCell
+from jaxpomdp.logs.cells import BadCell, as_whole
 from jaxpomdp.logs.log import Coded, Flags, Linked, Links, Log, Whole, groups, num_pairs, positions
 from jaxpomdp.logs.order import Columns, Order, backwards, in_order, last_of_each
+from jaxpomdp.logs.resets import without_resets
 
 # Of the steps that change the message. Shuffling the rows breaks about half of those or more, however rare they are.
 MOST_BROKEN = 0.25
 NEVER_SHOWN, BLANK = -1, -2
 
 
-def linked(columns: Columns, name: str) -> Log:
+def linked(columns: Columns, name: str, reset_rows: bool | None = None) -> Log:
     num_pairs(columns.message, columns.action)
     order = in_order(columns)
     following = None if columns.next_message is None else _following(columns.next_message, columns.message)
@@ -33,6 +34,8 @@ def linked(columns: Columns, name: str) -> Log:
         order = min(order, backwards(order), key=lambda own: np.sum(faults(own)))
     elif order.by is None:
         _check_direction(columns)
+    if columns.done is not None:
+        order = without_resets(columns, order, done, following, reset_rows)
     rows, (early, broken) = order.rows, faults(order)
     if early.any():
         raise BadCell(
@@ -50,19 +53,26 @@ def linked(columns: Columns, name: str) -> Log:
                 "and user=NAME or episode=NAME.",
             )
     links = _links(columns, order, done[rows], broken)
-    messages, actions = (Coded(own.codes[rows], own.names) for own in (columns.message, columns.action))
+    messages, actions = (_at_rows(column, rows) for column in (columns.message, columns.action))
     _check_policy(columns, order, messages, actions, links, name)
     return Log(Linked(messages.codes, messages.names, links), actions, columns.reward[rows])
+
+
+def _at_rows(column: Coded, rows: Whole) -> Coded:
+    """With only the names that those rows have."""
+    codes = column.codes[rows]
+    occurs = np.bincount(codes, minlength=len(column.names)) > 0
+    names = tuple(itertools.compress(column.names, occurs))
+    return Coded(codes if occurs.all() else (np.cumsum(occurs) - 1)[codes], names)
 
 
 def _following(next_message: Coded, message: Coded) -> Whole:
     """Each row's next message, as an index among the messages."""
 
-    def bare(name: str) -> str:
-        return re.sub(r"^(-?\d+)\.0+$", r"\1", name)  # A column with blanks is often stored as floats.
-
-    index = {"": BLANK} | {bare(name): at for at, name in enumerate(message.names)}
-    return np.array([index.get(bare(name), NEVER_SHOWN) for name in next_message.names])[next_message.codes]
+    index = {"": BLANK} | {
+        as_whole(name): at for at, name in enumerate(message.names)
+    }  # With blanks, they may be floats.
+    return np.array([index.get(as_whole(name), NEVER_SHOWN) for name in next_message.names])[next_message.codes]
 
 
 def _done(columns: Columns, order: Order, following: Whole | None) -> Flags:

@@ -1,109 +1,173 @@
-"""Reading a CSV log, as a program or a spreadsheet writes it."""
+"""Reading a log from a CSV file, a Parquet file or a DataFrame. pandas reads the table."""
 
-import csv
+import contextlib
 import dataclasses
-import operator
 import os
-from array import array
-from collections.abc import Iterator, Mapping
-from typing import TextIO
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TextIO
 
 import numpy as np
+import pandas as pd
 
+from jaxpomdp.checks.extras import optional
 from jaxpomdp.logs.cells import NUMBER, BadCell, Names, Numbers
-from jaxpomdp.logs.header import Header, checked_roles, find_header
+from jaxpomdp.logs.header import Header, checked_roles, find_header, header_of
 from jaxpomdp.logs.linking import linked
 from jaxpomdp.logs.log import Coded, Log
 from jaxpomdp.logs.order import EPOCH_SECONDS, Columns
 from jaxpomdp.logs.times import Times
-from jaxpomdp.storage.files import PathLike
 
-BATCH = 512  # Rows. Many more would outlive the garbage collector's youngest generation, which is slow.
+CHUNK = 2**16  # Rows that are held as text at once.
+SPARE_CELLS = 2  # Past the header's last. They show a row that is too long, and may be empty.
+NUMERIC = ("reward", "step", "time")
 
 
 def read_log(
-    path: PathLike,
+    source: Any,
     *,
     columns: Mapping[str, str | None] | None = None,
     decimal: str | None = None,
+    time_format: str | None = None,
     exact_names: bool = False,
+    reset_rows: bool | None = None,
 ) -> Log:
-    """Read a UTF-8 CSV file, and put its rows in order.
+    """Read a table of steps, and put its rows in order.
 
     Args:
+        source: a pandas DataFrame, or the path of a UTF-8 CSV file or of a file that ends in .parquet.
         columns: the names of those that are not called by a usual one, by role: message, action, reward, user,
             episode, step, time, done, truncated or next-message. None for a role ignores its column.
         decimal: "." or ",", for a file whose numbers could be read either way.
+        time_format: as for `strptime`, for times that could be read in several ways or are in no usual form.
         exact_names: take names such as "go", "Go" and "go." as different. Otherwise they are refused as ambiguous.
+        reset_rows: whether the row after each that is done is only a reset, as in Gymnasium's vector environments.
+            By default the log must show that.
     """
-    name, named, lines = os.fspath(path), checked_roles(columns), array("q")
+    named, places = checked_roles(columns), []  # type: ignore[var-annotated]
     if decimal not in (None, *NUMBER):
         raise ValueError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    try:
-        with open(path, encoding="utf-8-sig", newline="") as file:
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The table"
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_reported(name, places))
+        if not isinstance(source, str | os.PathLike) or name.lower().endswith((".parquet", ".pq")):
+            header, chunks = _of_frame(source, name, named)
+        else:
+            file = stack.enter_context(open(source, encoding="utf-8-sig", newline=""))
             header = find_header(file, name, named)
-            found = _columns(_batches(file, name, header, lines), header, named, decimal, exact_names)
-        log = linked(found, name)
-    except BadCell as error:
-        raise ValueError(f"{name}:{lines[error.row]}: {error}") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{name} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except csv.Error as error:
-        raise ValueError(f"{name} is not valid CSV ({error}). Check for a quotation mark that is not closed.") from None
-    titles = {role: [header.cells[at] for at in own] for role, own in header.positions.items()}
+            chunks = _of_csv(file, name, header)
+        found = _columns(_noted(chunks, places, name), header, named, decimal, time_format, exact_names)
+        log = linked(found, name, reset_rows)
+    titles = {role: [header.cells[at] for at in positions] for role, positions in header.positions.items()}
     return log._replace(messages=dataclasses.replace(log.messages, columns=titles))
 
 
-def _batches(file: TextIO, name: str, header: Header, lines: array) -> Iterator[list[list[str]]]:
-    """The rows that are not empty, at the header's width or more. Their line numbers are added to `lines`."""
-    reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
-    width, at_reward, batch = len(header.cells), header.positions["reward"][0], []
-    for row in reader:
-        if len(row) != width or not row[at_reward].strip():
-            if not any(cell.strip() for cell in row):
-                continue
-            if any(cell.strip() for cell in row[width:]):
-                raise ValueError(
-                    f"{name}:{header.line + reader.line_num}: this row has more cells than the header. "
-                    f"Quote a cell that holds a {header.delimiter!r}."
-                )
-            row += [""] * (width - len(row))
-        batch.append(row)
-        lines.append(header.line + reader.line_num)
-        if len(batch) == BATCH:
-            yield batch
-            batch = []
-    if not lines:
+@contextlib.contextmanager
+def _reported(name: str, places: list[pd.Index]) -> Iterator[None]:
+    """`places` has the line of each row of a CSV file, and the position of each row of another table."""
+    try:
+        yield
+    except BadCell as error:
+        raise ValueError(f"{name}:{np.concatenate(places)[error.row]}: {error}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{name} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+
+def _of_frame(source: Any, name: str, named: dict[str, str]) -> tuple[Header, Iterable[pd.DataFrame]]:
+    if isinstance(source, str | os.PathLike):
+        optional("pyarrow", "parquet")
+        try:
+            source = pd.read_parquet(name)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a whole Parquet file ({error}).") from None
+    if not isinstance(source, pd.DataFrame):
+        raise TypeError(
+            f"A log is a pandas DataFrame, a file's path, or three columns; not this {type(source).__name__}."
+        )
+    # An index with a name is a column, as after `set_index`.
+    levels = [level for level in source.index.names if level is not None and level not in source.columns]
+    frame = (source.reset_index(levels) if levels else source).reset_index(drop=True)
+    header = header_of([str(title).strip() for title in frame.columns], name, named)
+    frame.columns = pd.RangeIndex(frame.shape[1])
+    return header, (frame[first : first + CHUNK] for first in range(0, len(frame), CHUNK))
+
+
+def _of_csv(file: TextIO, name: str, header: Header) -> Iterator[pd.DataFrame]:
+    """The rows that are not empty, each under its line's number."""
+    width, used = len(header.cells), [at for positions in header.positions.values() for at in positions]
+    too_long = f"this row has more cells than the header. Quote a cell that holds a {header.delimiter!r}."
+    options = {"header": None, "index_col": False, "na_filter": False, "skip_blank_lines": False, "dtype": object}
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning):
+            chunks = pd.read_csv(
+                file,
+                sep=header.delimiter,
+                names=range(width + SPARE_CELLS),
+                skipinitialspace=True,
+                chunksize=CHUNK,
+                **options,
+            )
+        for chunk in chunks:
+            chunk.index += header.line + 1
+            for line in (line for spare in range(width, chunk.shape[1]) for line in _filled(chunk[spare])):
+                raise ValueError(f"{name}:{line}: {too_long}")
+            unpaid = chunk.loc[chunk[header.positions["reward"][0]].to_numpy() == ""]
+            yield chunk.drop(unpaid.index.difference([line for at in used for line in _filled(unpaid[at])]))
+    except pd.errors.ParserError as error:
+        if found := re.search(r"fields in line (\d+)", str(error)):
+            raise ValueError(f"{name}:{header.line + int(found[1])}: {too_long}") from None
+        raise ValueError(f"{name} is not valid CSV. Check for a quotation mark that is not closed.") from None
+
+
+def _filled(cells: pd.Series) -> list[int]:
+    return [line for line, cell in cells[cells.to_numpy() != ""].items() if cell.strip()]
+
+
+def _noted(chunks: Iterable[pd.DataFrame], places: list[pd.Index], name: str) -> Iterator[pd.DataFrame]:
+    for chunk in filter(len, chunks):
+        first, last = chunk.index[[0, -1]]
+        places.append(pd.RangeIndex(first, last + 1) if last - first == len(chunk) - 1 else chunk.index)
+        yield chunk
+    if not places:
         raise ValueError(f"{name} has no rows below its header.")
-    if batch:
-        yield batch
 
 
 def _columns(
-    batches: Iterator[list[list[str]]], header: Header, named: dict[str, str], decimal: str | None, exact: bool
+    chunks: Iterable[pd.DataFrame],
+    header: Header,
+    named: dict[str, str],
+    decimal: str | None,
+    time_format: str | None,
+    exact: bool,
 ) -> Columns:
     at = header.positions
     rewards = Numbers("reward", decimal, header.delimiter)
-    times = {role: Times(role, decimal, header.delimiter) for role in ("step", "time") if role in at}
-    names = {position: Names(role) for role in at if role not in ("reward", *times) for position in at[role]}
-    readers: list[tuple[list[int], Names | Numbers | Times]] = [(at["reward"], rewards)]
-    readers += [([position], own) for position, own in names.items()] + [(at[role], times[role]) for role in times]
-    for batch in batches:
-        for positions, column in readers:
-            cells = map(operator.itemgetter(*positions), batch)
-            column.extend(list(cells if len(positions) == 1 else map(" ".join, cells)))  # A date beside a time.
+    clock = "time" if "time" in at else "step"
+    times = {
+        role: Times(role, decimal, header.delimiter, time_format if role == clock else None)
+        for role in NUMERIC[1:]
+        if role in at
+    }
+    names = {position: Names(role) for role in at if role not in NUMERIC for position in at[role]}
+    for chunk in chunks:
+        rewards.extend(chunk[at["reward"][0]])
+        for position, column in names.items():
+            column.extend(chunk[position])
+        for role, reader in times.items():
+            first, *rest = (chunk[position] for position in at[role])  # A date may stand beside a time.
+            reader.extend(first.astype(str).str.strip() + " " + rest[0].astype(str).str.strip() if rest else first)
 
     def coded(role: str, blanks: bool = False) -> list[Coded]:
         return [names[position].coded(exact=exact, blanks=blanks) for position in at.get(role, ())]
 
     flags = [names[position].flags() for role in ("done", "truncated") for position in at.get(role, ())]
-    moments = {role: column.finished() for role, column in times.items()}
+    moments = {role: reader.finished() for role, reader in times.items()}
     doubt = None
-    for role, column in times.items():
-        title = header.cells[at[role][-1]]
-        vague = column.kind == "number" and moments[role].max() < EPOCH_SECONDS and title.lower() in ("time", "t")
-        if role not in named and (vague or column.kind == "time of day") and (role == "time" or "time" not in at):
-            doubt = title
+    if clock in times and clock not in named:
+        title, kind = header.cells[at[clock][-1]], times[clock].kind
+        could_be_duration = kind == "number" and moments[clock].max() < EPOCH_SECONDS and title.lower() in ("time", "t")
+        doubt = title if could_be_duration or kind == "time of day" else None
     return Columns(
         message=coded("message")[0],
         action=coded("action")[0],

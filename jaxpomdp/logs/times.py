@@ -1,116 +1,105 @@
-"""A column of steps or times: numbers, dates, times of day, or dates with times."""
+"""A column of steps or times. Nothing is guessed: every form that fits all its cells must give the same order."""
 
-import datetime
-import functools
-import math
-import re
-from array import array
-from collections.abc import Sequence
+import itertools
 
 import numpy as np
+import pandas as pd
 
 from jaxpomdp.logs.cells import FILL_IN, NUMBER, BadCell, Numbers, plain
 from jaxpomdp.logs.log import Real
 
-DAY = 86400
-_EPOCH = datetime.datetime(1970, 1, 1)
-_CLOCK = re.compile(
-    r"(?P<date>.*?)[\s,:T]*(?<!\d)(?P<hour>\d{1,2}):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
-    r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>Z|UTC|GMT)?\s*(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
-    r"(?P<year> \d{4})?",
-    re.IGNORECASE,
-)
-_UNAMBIGUOUS = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
-_READINGS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"))
+ISO, AS_NUMBER = "ISO8601", "a number"
+_ORDERS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%y %m %d", "%d %m %y", "%m %d %y")
+# Nobody who writes 1.2.2024 puts the month first.
+_DATES = [order.replace(" ", mark) for order in _ORDERS for mark in "-/." if (order[:2], mark) != ("%m", ".")]
+_DATES += ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y"]
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S %Z", "%H:%M:%S.%f %Z")
+FORMS = (ISO, *_DATES, *_CLOCKS, *map(" ".join, itertools.product(_DATES, _CLOCKS)))
+DIGITS = {order.replace(" ", ""): 8 if "Y" in order else 6 for order in _ORDERS}  # Dates that look like numbers.
+ZONE = r"\d:\d\d(?::[\d.]+)?\s*(?:Z|[+-][\d:]+)$"
 
 
-@functools.lru_cache(maxsize=4096)
-def _midnights(text: str) -> tuple[float, float]:
-    """A date in seconds, read with the day first and with the month first. NaN where that fails."""
-    bare = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bat$", "", text.lower())
-    words = " ".join(re.findall(r"\w+", bare))
-
-    def read(forms: Sequence[str]) -> float:
-        for form in forms:
-            try:
-                return (datetime.datetime.strptime(words, form) - _EPOCH).total_seconds()
-            except ValueError:
-                continue
-        return math.nan
-
-    day_first, month_first = (read((*own, *_UNAMBIGUOUS)) for own in _READINGS)
-    dotted = re.search(r"\d\.\d+\.\d", text)  # Nobody who writes 1.2.2024 puts the month first.
-    return day_first, day_first if dotted else month_first
-
-
-def _seconds(text: str) -> tuple[float, float, str]:
-    """Both readings of a moment, and its kind. Moments of different kinds cannot be compared."""
-    try:
-        moment = datetime.datetime.fromisoformat(text)
-    except ValueError:
-        pass
-    else:
-        seconds = moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
-        return seconds, seconds, "date with a time zone" if moment.tzinfo else "date"
-    if not (clock := _CLOCK.fullmatch(text)):
-        return *_midnights(text), "date"
-    hour = int(clock["hour"]) % 12 + 12 * (clock["half"].lower() == "p") if clock["half"] else int(clock["hour"])
-    offset = int((clock["sign"] or "+") + "1") * (60 * int(clock["hours"] or 0) + int(clock["minutes"] or 0))
-    seconds = 60 * (60 * hour + int(clock["minute"]) - offset) + float((clock["second"] or "0").replace(",", "."))
-    if not clock["date"]:
-        return seconds, seconds, "time of day"
-    day_first, month_first = _midnights(clock["date"] + (clock["year"] or ""))
-    kind = "date with a time zone" if clock["zone"] or clock["sign"] else "date"
-    return day_first + seconds, month_first + seconds, kind
+def _seconds(cells: pd.Series, form: str | None) -> Real:
+    """NaN for a cell that is not in this form."""
+    if form in DIGITS:  # A spreadsheet drops a leading 0.
+        cells = cells.where(cells.str.len().between(DIGITS[form] - 1, DIGITS[form]), "").str.zfill(DIGITS[form])
+    moments = pd.to_datetime(cells, format=form, errors="coerce", utc=True).dt.as_unit("us")
+    return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
 
 
 class Times:
-    """The first cell says whether they are numbers."""
+    """The first cell says which forms are worth trying."""
 
-    def __init__(self, role: str, decimal: str | None = None, delimiter: str = ",") -> None:
-        self.role, self.kind = role, ""
+    def __init__(self, role: str, decimal: str | None = None, delimiter: str = ",", form: str | None = None) -> None:
+        self.role, self.kind, self.form, self.rows = role, "", form, 0
         self.numbers = Numbers(role, decimal, delimiter)
-        self.day_first, self.month_first = array("d"), array("d")
+        self.readings: dict[str | None, list[Real]] = {}  # By the forms that have fitted every cell so far.
+        self._zones: set[bool] = set()
 
-    def extend(self, cells: Sequence[str]) -> None:
-        if not self.kind and any(pattern.fullmatch(plain(cells[0])) for pattern in NUMBER.values()):
-            self.kind = "number"
-        if self.kind == "number":
-            self.numbers.extend(cells)
+    def _begin(self, cells: pd.Series) -> None:
+        first = cells[:1].astype(str).fillna("").str.strip()
+        if cells.dtype.kind == "M":
+            self.kind, self.readings = "date", {None: []}
             return
-        for cell in cells:
-            row, text = len(self.day_first), " ".join(cell.split())
-            day_first, month_first, kind = _seconds(text)
-            if not text:
-                raise BadCell(row, f"this row has no {self.role}. {FILL_IN}")
-            if math.isnan(day_first) and math.isnan(month_first):
-                raise BadCell(row, f"the {self.role} {text!r} is no number or date. {self._remedy}")
-            if kind != (self.kind or kind):
-                raise BadCell(row, f"{text!r} is a {kind}, but the first row has a {self.kind}. Write them alike.")
-            self.kind = kind
-            self.day_first.append(day_first)
-            self.month_first.append(month_first)
+        is_number = not self.form and (
+            cells.dtype.kind in "iufm" or any(mark.fullmatch(plain(first.item())) for mark in NUMBER.values())
+        )
+        forms = [self.form] if self.form else FORMS if not is_number else DIGITS if self.role == "time" else ()
+        self.readings = {form: [] for form in forms if np.isfinite(_seconds(first, form)[0])}
+        if ISO in self.readings:  # It covers the other forms that begin with the year.
+            self.readings = {ISO: []}
+        self.kind = "number" if is_number else "time of day" if self.readings.keys() & set(_CLOCKS) else "date"
+
+    def extend(self, cells: pd.Series) -> None:
+        if not self.kind:
+            self._begin(cells)
+        if self.kind == "number":
+            self.numbers.extend(cells.dt.total_seconds() if cells.dtype.kind == "m" else cells)
+        if self.kind != "number" or self.readings:
+            self._read_dates(cells if cells.dtype.kind == "M" else cells.astype(str).fillna("").str.strip())
+        self.rows += len(cells)
+
+    def _read_dates(self, cells: pd.Series) -> None:
+        unread = 0  # The first cell at which no form is left.
+        for form in list(self.readings):
+            self.readings[form].append(seconds := _seconds(cells, form))
+            if np.isnan(seconds).any():
+                unread = max(unread, int(np.isnan(seconds).argmax()))
+                del self.readings[form]
+        if not self.readings and self.kind != "number":
+            if pd.isna(text := cells.iloc[unread]) or not text:
+                raise BadCell(self.rows + unread, f"this row has no {self.role}. {FILL_IN}")
+            form = (
+                f"in the form {self.form!r}"
+                if self.form
+                else "in the form of those above"
+                if self.rows + unread
+                else "a number, or a time in a usual form"
+            )
+            raise BadCell(self.rows + unread, f"the {self.role} {text!r} is not {form}. {self._remedy}")
+        if ISO in self.readings:
+            zoned = cells.str.contains(ZONE).to_numpy()
+            self._zones.update(np.unique(zoned).tolist())
+            if len(self._zones) > 1:
+                raise BadCell(
+                    self.rows + (zoned != zoned[0]).argmax(),
+                    "some times have a time zone, and others none. Write them alike.",
+                )
 
     @property
     def _remedy(self) -> str:
-        return f"Write dates as 2024-01-31 14:30:00, or keep the file's order with --column {self.role}="
+        return (
+            f"Give its form, as in --time-format '%d.%m.%y %H:%M', or keep the file's order with --column {self.role}="
+        )
 
     def finished(self) -> Real:
-        """Only their order matters, so dates that can be read both ways are refused only if that changes it."""
+        readings = {form: np.concatenate(parts) for form, parts in self.readings.items()}
         if self.kind == "number":
-            return self.numbers.finished()
-        one, other = np.asarray(self.day_first), np.asarray(self.month_first)
-        failed = [np.isnan(one), np.isnan(other)]
-        if failed[0].any() and failed[1].any():
-            row = max(own.argmax() for own in failed)
-            raise BadCell(row, f"some dates have the day first, and others the month. {self._remedy}")
-        if failed[0].any() or failed[1].any():
-            return other if failed[0].any() else one
-        if (one != other).any():
-            order = np.argsort(one, kind="stable")
-            if (swapped := np.diff(other[order]) < 0).any():
-                raise BadCell(
-                    order[swapped.argmax()],
-                    f"this date could have the day or the month first, and the order depends on it. {self._remedy}",
-                )
-        return one
+            readings = {AS_NUMBER: self.numbers.finished()} | readings
+        (form, seconds), *others = readings.items()
+        order = np.argsort(seconds, kind="stable") if others else None
+        for other, differently in others:
+            if (swapped := np.diff(differently[order]) < 0).any():
+                cause = f"these times can be read as {form} or as {other}, and the order depends on that."
+                raise BadCell(order[swapped.argmax()], f"{cause} {self._remedy}")  # type: ignore[index]
+        return seconds
