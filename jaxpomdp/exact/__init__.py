@@ -2,6 +2,7 @@
 
 from jaxpomdp.exact.bounds import fully_observed_bound
 from jaxpomdp.exact.certificates import Certificate, certify
+from jaxpomdp.exact.deterministic import best_deterministic_policy
 from jaxpomdp.exact.diagnosis import obstacle
 from jaxpomdp.exact.evaluation import (
     Values,
@@ -16,7 +17,7 @@ from jaxpomdp.exact.evaluation import (
     value,
     values,
 )
-from jaxpomdp.exact.search import Found, best_deterministic_policy, best_policy
+from jaxpomdp.exact.search import Found, best_policy
 from jaxpomdp.exact.solution import Solution, solve
 
 __all__ = [

@@ -1,15 +1,34 @@
-"""Projected gradient ascents on exact values, side by side."""
+"""Ascents on a model's values, side by side."""
+
+from typing import Protocol
 
 import numpy as np
 
-from jaxpomdp.exact.budget import Budget
+from jaxpomdp.exact.budget import Budget, Clock
 from jaxpomdp.exact.chain import Chain, Policies
-from jaxpomdp.exact.outcomes import slopes
+from jaxpomdp.exact.outcomes import Slope, slopes
 
-ASCENT_STEPS = 80
+FIRST_RATE, LAST_RATE = 0.17, 0.02  # Of an ascent that looks for a hill.
+FLOOR = 1e-5  # An ascent keeps every action this likely. At exactly 0 a chain can split, and its gradient says nothing.
+LEAST_FLOOR = 1e-9  # The same while polishing.
 POLISH_STEPS = 300
-# Ascent keeps every action this likely. At exactly 0 a chain can split, and its gradient then says nothing.
-LEAST_FLOOR = 1e-9
+
+
+class Slopes(Protocol):
+    """The values and gradients of policies, exact or rough."""
+
+    offered: np.ndarray
+
+    def __call__(self, policies: Policies) -> Slope: ...
+
+
+class ExactSlopes:
+    def __init__(self, chain: Chain, clock: Clock) -> None:
+        self.chain, self.clock, self.offered = chain, clock, chain.offered
+
+    def __call__(self, policies: Policies) -> Slope:
+        with self.clock.uninterrupted():
+            return slopes(self.chain, policies, rough=True)
 
 
 def project(points: Policies, floor: Policies, offered: np.ndarray) -> Policies:
@@ -21,53 +40,62 @@ def project(points: Policies, floor: Policies, offered: np.ndarray) -> Policies:
     return floor + np.maximum(above - levels.max(axis=-1, keepdims=True), 0)
 
 
-def _advantages(chain: Chain, policies: Policies, budget: Budget) -> tuple[np.ndarray, Policies, Policies]:
+def _advantages(slopes: Slopes, policies: Policies) -> tuple[np.ndarray, Policies, Policies]:
     """The values; Q - V, which is the gradient with all messages given the same pace; and each floor's share.
 
     An action that loses far more than the policy earns gets a lower floor, or what it loses there would drown the rest.
     """
-    budget.spent += 2 * len(policies)
-    value, magnitude, gradient, visits = slopes(chain, policies, rough=True)
-    advantage = np.nan_to_num(gradient / np.maximum(visits, 1e-12 * visits.max(axis=1, keepdims=True)))
+    value, magnitude, gradient, visits = slopes(policies)
+    advantage = np.nan_to_num(gradient / np.maximum(visits, 1e-12 * visits.max(axis=1, keepdims=True) + 1e-300))
     loss = advantage.max(axis=-1, keepdims=True) - advantage
     share = np.minimum(100 * magnitude[:, None, None], loss + 1e-300) / (loss + 1e-300)
-    return value, advantage, share.clip(min=1e-30) * chain.offered * min(1, 100 / chain.num_actions)
+    return value, advantage, share.clip(min=1e-30) * slopes.offered * min(1, 100 / policies.shape[-1])
 
 
-def ascend(chain: Chain, policies: Policies, budget: Budget) -> Policies:
-    """Steps of a set length with momentum, which cross plateaus and ridges that a line search would crawl along."""
-    velocity, size = np.zeros_like(policies), np.zeros((*policies.shape[:2], 1))
-    steps = int(np.clip(budget.units / (6 * len(policies)), 5, ASCENT_STEPS))
-    for progress in np.arange(steps) / steps:
-        if budget.expired:
+def ascend(
+    slopes: Slopes, policies: Policies, steps: int, clock: Clock, rates: tuple[float, float] = (FIRST_RATE, LAST_RATE)
+) -> Policies:
+    """Mix in the greedy policy at a falling rate, as the paper's batch algorithm does.
+
+    That needs no scale, and crosses plateaus and ridges that a line search would crawl along. What has faded to a small
+    part of the rate drops to its floor at once.
+    """
+    for rate in np.linspace(*rates, steps):
+        if clock.stops_work():
             break
-        _, advantage, share = _advantages(chain, policies, budget)
-        useful = np.abs(np.where(advantage > 0, advantage, advantage * policies)).max(axis=-1, keepdims=True)
-        # A hopeless action sets no scale, and nor for long does a loss that has been left behind.
-        size = np.maximum(np.minimum(0.8 * size, 100 * useful.max(axis=1, keepdims=True)), useful)
-        scale = size + 0.1 * size.mean(axis=1, keepdims=True) + 1e-300
-        velocity = 0.5 * velocity + np.clip(advantage, -1e3 * scale, 1e3 * scale) / scale
-        length = 0.002 + 0.049 * (1 + np.cos(np.pi * progress))
-        policies = project(policies + length * velocity, 1e-3 * 0.01**progress * share, chain.offered)
+        _, advantage, share = _advantages(slopes, policies)
+        greedy = np.where(slopes.offered, advantage, -np.inf).argmax(axis=-1, keepdims=True)
+        gains = np.take_along_axis(advantage, greedy, axis=-1) > 0
+        policies = (1 - rate * gains) * policies + rate * gains * (np.arange(policies.shape[-1]) == greedy)
+        faded = policies < rate / 10 * policies.max(axis=-1, keepdims=True)
+        policies = np.where(faded, FLOOR * share, policies)
+        policies /= policies.sum(axis=-1, keepdims=True)
     return policies
 
 
-def polish(chain: Chain, policies: Policies, budget: Budget) -> Policies:
-    """Steps that are kept only if they gain, each ascent with a length of its own."""
-    policies = project(policies, np.broadcast_to(1e-30 * chain.offered, policies.shape), chain.offered)
-    if budget.expired:
+def polish(slopes: ExactSlopes, policies: Policies, budget: Budget) -> Policies:
+    """Projected steps that are kept only if they gain, each ascent with a length of its own."""
+    cost = slopes.chain.slope_cost(len(policies))
+    if not budget.spend(cost):
         return policies
-    values, advantage, share = _advantages(chain, policies, budget)
+    policies = project(policies, np.broadcast_to(1e-30 * slopes.offered, policies.shape), slopes.offered)
+    values, advantage, share = _advantages(slopes, policies)
     length = 0.01 / (np.abs(advantage * policies).max(axis=(1, 2)) + advantage.max(axis=(1, 2)) + 1e-300)
     for _ in range(POLISH_STEPS):
         with np.errstate(over="ignore"):
             step = np.clip(length[:, None, None] * advantage, -1e6, 1e6)
-        tried = project(policies + step, np.minimum(LEAST_FLOOR * share, policies), chain.offered)
-        if budget.expired or np.abs(tried - policies).max() < 1e-10:
+        tried = project(policies + step, np.minimum(LEAST_FLOOR * share, policies), slopes.offered)
+        if np.abs(tried - policies).max() < 1e-10 or not budget.spend(cost):
             break
-        found = _advantages(chain, tried, budget)
+        found = _advantages(slopes, tried)
         gained = found[0] > values
         for kept, new in zip((policies, values, advantage, share), (tried, *found), strict=True):
             kept[gained] = new[gained]
         length = np.minimum(length * np.where(gained, 1.6, 0.3), 1e300)
     return policies
+
+
+def without_floor(policies: Policies, least: float) -> Policies:
+    """Without the entries below this share of their row's largest."""
+    bare = np.where(policies < least * policies.max(axis=-1, keepdims=True), 0, policies)
+    return bare / bare.sum(axis=-1, keepdims=True)

@@ -1,6 +1,8 @@
 """The best value if the state were seen, which bounds every policy, with memory or without."""
 
 import copy
+import itertools
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -8,12 +10,18 @@ from scipy import sparse
 from jaxpomdp.exact import graphs
 from jaxpomdp.exact.budget import Budget, Clock
 from jaxpomdp.exact.chain import Chain, chain_of, mixed
-from jaxpomdp.exact.evaluation import objective_of
+from jaxpomdp.exact.problem import settled
+from jaxpomdp.models.memory import without_memory
 from jaxpomdp.models.model import Model
 from jaxpomdp.objectives import Choice
 
 MAX_LINEAR_PROGRAM = 20_000  # Pairs of node and action.
 MAX_IMPROVEMENTS = 200
+
+
+class Observed(NamedTuple):
+    value: float
+    values: np.ndarray | None = None  # Of each node. In episodes each is a bound too, and under the average a bias.
 
 
 def fully_observed_bound(
@@ -25,23 +33,28 @@ def fully_observed_bound(
     clock: Clock | None = None,
 ) -> float:
     """It is a valid bound wherever it stops. The arguments are as for `best_policy`."""
-    chain = chain_of(model, objective_of(model, objective, discount))
-    budget = Budget(seconds, 4e-5 + 4e-9 * chain.moves.nnz + 3e-8 * chain.reward.size, clock)
+    model, goal = settled(model, objective, discount)
+    return observed_bound(chain_of(without_memory(model), goal), Budget(seconds, clock)).value
+
+
+def observed_bound(chain: Chain, budget: Budget) -> Observed:
     if not chain.objective.episodic:
         return _average_bound(chain, budget)
     if not chain.time_limit:
         return _episode_bound(chain, budget.clock)
     values = np.zeros(chain.size)
     for _ in range(chain.time_limit):
+        if budget.clock.stops_work():
+            return Observed(np.inf)
         values[1:] = _qualities(chain, values)[1:].max(axis=1)
-    return float(chain.start @ values)
+    return Observed(float(chain.start @ values), values)
 
 
 def _qualities(chain: Chain, values: np.ndarray, offset: float = 0.0) -> np.ndarray:
     return np.where(chain.possible, chain.reward - offset + chain.ahead(values)[..., 0], -np.inf)
 
 
-def _average_bound(chain: Chain, budget: Budget) -> float:
+def _average_bound(chain: Chain, budget: Budget) -> Observed:
     """For any h, no policy earns more per step than max (r + P h - h). Value iteration lowers that to the optimum."""
     values, bound = np.zeros(chain.size), np.inf
     # What is paid only finitely often changes no average, however large it is.
@@ -49,16 +62,18 @@ def _average_bound(chain: Chain, budget: Budget) -> float:
     offset = np.median(np.where(counts, chain.reward, -np.inf).max(axis=1)[counts.any(axis=1)])
     lasting = copy.copy(chain)
     lasting.reward = np.where(counts, chain.reward, offset)
-    while True:
+    cost = 2e-5 + 2e-9 * chain.moves.nnz + 2e-8 * chain.reward.size
+    for sweep in itertools.count(1):
         gain = _qualities(lasting, values, offset).max(axis=1) - values
         bound = min(bound, gain.max() + offset)
-        budget.spent += 1
-        if np.ptp(gain) <= 4e-15 * np.abs(values).max() or budget.expired:
-            return float(bound)
-        is_slow = budget.spent == 3000 and chain.reward.size <= MAX_LINEAR_PROGRAM
+        if np.ptp(gain) <= 4e-15 * np.abs(values).max() or not budget.spend(cost):
+            break
+        is_slow = sweep == 3000 and chain.reward.size <= MAX_LINEAR_PROGRAM
         if is_slow and (solved := _multichain_bound(lasting, budget.clock)) is not None:
-            return float(min(bound, solved))
+            bound = min(bound, solved)
+            break
         values += 0.7 * (gain - gain.max())  # A partial step, since a full one cycles on a periodic chain.
+    return Observed(float(bound), values)
 
 
 def _multichain_bound(chain: Chain, clock: Clock) -> float | None:
@@ -82,7 +97,7 @@ def _multichain_bound(chain: Chain, clock: Clock) -> float | None:
     return float(low + span * (gain + slack[1]))
 
 
-def _episode_bound(chain: Chain, clock: Clock) -> float:
+def _episode_bound(chain: Chain, clock: Clock) -> Observed:
     """Policy iteration finds a V with V ≥ r + P V, which bounds every policy that finishes.
 
     Every node may also give up, which can only raise the bound: for nothing where a policy could wait for ever at no
@@ -96,9 +111,10 @@ def _episode_bound(chain: Chain, clock: Clock) -> float:
         weights[stuck] = 0  # A node that takes no action gives up.
     for _ in range(MAX_IMPROVEMENTS):
         quits = ~weights.any(axis=(1, 2)) & (np.arange(chain.size) > 0)
-        gain, values = (part[:, 0] for part in chain.limit(weights, mixed(weights, chain.reward), "total")[2:])
+        with clock.uninterrupted():
+            gain, values = (part[:, 0] for part in chain.limit(weights, mixed(weights, chain.reward), "total")[2:])
         if gain.max() > 0:
-            return np.inf
+            return Observed(np.inf)
         if quits.any():
             values = values + chain.limit(weights, (quits * price)[:, None], "total").gain[:, 0]
         quality = np.column_stack([_qualities(chain, values), price * (np.arange(chain.size) > 0)])
@@ -113,20 +129,21 @@ def _episode_bound(chain: Chain, clock: Clock) -> float:
             break
         weights[better, :, 0] = choice[better, None] == np.arange(chain.num_actions)
     discount = chain.objective.discount
-    return float(chain.start @ values + lead.max() / (1 - discount)) if discount < 1 else np.inf
+    return Observed(float(chain.start @ values + lead.max() / (1 - discount)) if discount < 1 else np.inf)
 
 
-def _settled(chain: Chain, values: np.ndarray, doomed: np.ndarray, greedy: np.ndarray) -> float:
+def _settled(chain: Chain, values: np.ndarray, doomed: np.ndarray, greedy: np.ndarray) -> Observed:
     """The bound from a V that no choice improves. From the `doomed` nodes no policy is sure to finish or to wait."""
     bound = -np.inf if doomed[chain.start > 0].any() else float(chain.start @ values)
     if chain.must_end:
-        return bound
+        return Observed(bound, values)
     # Beside the price of giving up, V cannot show what a cycle of those nodes earns.
     if (chain.reward[graphs.can_repeat(chain.moves, chain.possible & doomed[:, None])] > 0).any():
-        return np.inf
+        return Observed(np.inf)
     # A cycle of rewards that cancel can be kept up for ever too, and then V there is never collected.
     cycles = graphs.can_repeat(chain.moves, greedy & ~doomed[:, None]).any(axis=1)
-    return bound - float(values[cycles].min(initial=0))
+    forgone = float(values[cycles].min(initial=0))
+    return Observed(bound - forgone, None if forgone else values)
 
 
 def checked_bound(bound: float, value: float, rounding: float) -> float:

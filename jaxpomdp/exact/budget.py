@@ -1,41 +1,68 @@
 """How much work a search or a bound may do."""
 
+import contextlib
 import math
 import time
+from collections.abc import Iterator
+
+from tqdm import tqdm
 
 
 class Clock:
-    """A time limit that the user stated, or none. It remembers whether it has cut anything short."""
+    """What stops work from outside: a time limit that the user stated, or a signal. It also shows the progress."""
 
-    def __init__(self, seconds: float | None = None) -> None:
+    def __init__(self, seconds: float | None = None, *, progress: bool = False) -> None:
         if seconds is not None and not seconds > 0:
             raise ValueError(f"The time limit must be above 0 seconds, not {seconds}.")
-        self._deadline = math.inf if seconds is None else time.monotonic() + seconds
+        self.limit = seconds or math.inf
+        self._deadline, self._longest = time.monotonic() + self.limit, 0.0
         self.cut_short = False
+        self._bar = tqdm(bar_format="{elapsed} {desc}", delay=2, mininterval=1, leave=False) if progress else None
 
     @property
     def left(self) -> float:
-        return max(self._deadline - time.monotonic(), 0)
+        """Less the time for two more of the slowest step that cannot be interrupted."""
+        return max(self._deadline - time.monotonic() - 2 * self._longest, 0)
+
+    @contextlib.contextmanager
+    def uninterrupted(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._longest = max(self._longest, time.monotonic() - began)
+
+    def interrupt(self) -> None:
+        self._deadline = -math.inf
 
     def stops_work(self) -> bool:
         """Ask only with work still to do."""
+        if self._bar is not None:
+            self._bar.update()
         self.cut_short |= self.left == 0
         return self.cut_short
+
+    def show(self, text: str) -> None:
+        if self._bar is not None:
+            self._bar.set_description_str(text, refresh=False)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 class Budget:
     """Work is counted, not timed, so that a busy machine gives the same answer as an idle one.
 
-    `seconds` is what it would take on a typical core, at `cost` seconds a unit. It is planned for `units`, and stops
-    at twice as many.
+    It is counted in the seconds that it would take on a typical core.
     """
 
-    def __init__(self, seconds: float, cost: float, clock: Clock | None) -> None:
+    def __init__(self, seconds: float, clock: Clock | None) -> None:
         if not seconds > 0:
             raise ValueError(f"The search needs a positive number of seconds, not {seconds}.")
-        self.units, self.spent = min(seconds, 1e9) / cost, 0
-        self.clock = clock or Clock()
+        self.left, self.clock = min(seconds, 1e9), clock or Clock()
 
-    @property
-    def expired(self) -> bool:
-        return self.spent > 2 * self.units or self.clock.stops_work()
+    def spend(self, seconds: float) -> bool:
+        """Whether there is room for this much work, which is then counted as done."""
+        if seconds > self.left or self.clock.stops_work():
+            return False
+        self.left -= seconds
+        return True

@@ -10,7 +10,8 @@ from jaxpomdp.exact import graphs
 from jaxpomdp.exact.bounds import checked_bound, fully_observed_bound
 from jaxpomdp.exact.budget import Clock
 from jaxpomdp.exact.chain import Chain, chain_of
-from jaxpomdp.exact.evaluation import objective_of, outcome
+from jaxpomdp.exact.evaluation import outcome
+from jaxpomdp.exact.problem import settled
 from jaxpomdp.exact.search import Found, best_policy
 from jaxpomdp.models.model import Model
 from jaxpomdp.models.rows import row_indices
@@ -26,6 +27,7 @@ class Certificate(NamedTuple):
     best: Found  # The best policy known, the solver's own included.
     gap: float  # (upper_bound - best) / (best - uniform); 0 or infinity where those two tie.
     closed: bool  # Whether the gap is within the one asked for.
+    obstacle: str | None = None  # Why the solver was not started, if it was needed.
 
 
 def certify(
@@ -45,7 +47,8 @@ def certify(
     """
     if not (gap >= 0 and seconds > 0):
         raise ValueError(f"Certifying needs a gap of at least 0 and a positive time limit, not {gap} and {seconds}.")
-    scip, clock, goal = optional("pyscipopt", "certify"), Clock(seconds), objective_of(model, objective, discount)
+    scip, clock = optional("pyscipopt", "certify"), Clock(seconds)
+    model, goal = settled(model, objective, discount)
     chain = chain_of(model, goal)
     best = best or best_policy(model, objective=goal, seconds=seconds / 8, clock=clock)
     bound = fully_observed_bound(model, objective=goal, seconds=seconds / 8, clock=clock)
@@ -62,20 +65,38 @@ def certify(
     def allowed(found: Found) -> float:
         return max(gap * lead(found), 2 * margin)
 
-    terms = (chain.moves.nnz + chain.shown.nnz * chain.num_actions) * np.diff(chain.shown.indptr).max()
-    if bound - best.value > allowed(best) and terms * (chain.time_limit or 1) <= MAX_CERTIFIED:
+    obstacle = _obstacle(chain) if bound - best.value > allowed(best) else None
+    if bound - best.value > allowed(best) and obstacle is None:
         # Asking only for policies above a target lets the solver discard a branch as soon as it falls below that.
         slack = 0.99 * allowed(best) - margin
         proven, table = program.solved(best.value + slack, slack, clock)
         bound = min(bound, proven + margin)
         if table is not None:
-            own = best_policy(model, objective=goal, ascents=0, seconds=seconds / 30, starts=table)
-            best = max(best, own, key=lambda found: found.value)
+            polished = best_policy(model, objective=goal, ascents=0, seconds=seconds / 30, starts=table)
+            best = max(best, polished, key=lambda found: found.value)
     bound = checked_bound(bound, best.value, margin)
     distance = bound - best.value
     closed = bool(distance <= allowed(best))
     relative = distance / lead(best) if lead(best) > margin else 0.0 if closed else np.inf
-    return Certificate(float(bound), best, float(relative), closed)
+    return Certificate(float(bound), best, float(relative), closed, obstacle)
+
+
+def _obstacle(chain: Chain) -> str | None:
+    """The solver takes what is below its tolerance for 0, so its proof would be of another model."""
+    terms = (chain.moves.nnz + chain.shown.nnz * chain.num_actions) * np.diff(chain.shown.indptr).max()
+    if terms * (chain.time_limit or 1) > MAX_CERTIFIED:
+        return f"The solver was not started, since its equations would have over {MAX_CERTIFIED:,} terms."
+    rarest_message = np.ones(chain.size)
+    np.minimum.at(rarest_message, row_indices(chain.shown), chain.shown.data)
+    chances = [chain.moves.data * rarest_message[chain.moves.indices], chain.start * rarest_message]
+    if (
+        not chain.time_limit and chain.objective.discount > 1 - 1e-3
+    ):  # Then a place that is rarely met can still decide.
+        limit = chain.limit(chain.weights(chain.uniform[None]), np.zeros((chain.size, 1)))
+        chances.append(np.where(limit.occupancy > 0, limit.occupancy, limit.visits))
+    if (least := min(part[part > 0].min(initial=1) for part in chances)) < FEASIBILITY:
+        return f"The solver was not started, since the model has a chance of {least:.2g}, which it would take for 0."
+    return None
 
 
 class _Program:

@@ -1,11 +1,12 @@
 """The Markov chain that a memoryless policy makes of a model."""
 
+import copy
 import functools
 import weakref
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import sparse
 
 from jaxpomdp.exact import limits, linear
@@ -59,11 +60,17 @@ class Chain:
         self.possible = self.shown @ self.offered > 0  # [node, action], as are the next two.
         self.reward = model.mean_reward.T[self.state] * self.possible
         self.terminates = (moves @ ending.astype(float)).reshape(actions, states).T[self.state]
+        self.restarts = model.restarts[self.state]  # A step from such a node clears any memory.
         # Row node * actions + action is the distribution of the next node.
         self.moves = arrivals[(self.state[:, None] + states * np.arange(actions)).ravel()][:, kept]
         if objective.episodic:
             self._add_end(objective.discount)
-        self.size, rows = len(self.start), row_indices(self.moves)
+        self.reward_size = np.abs(self.reward)
+        self._index_moves()
+
+    def _index_moves(self) -> None:
+        """`_mix` turns the weights of actions into the entries of a policy's matrix, at the places `_cells`."""
+        self.size, rows, actions = len(self.start), row_indices(self.moves), self.num_actions
         if self.time_limit:
             check_sizes(self.time_limit, 1, 1, self.time_limit * self.moves.nnz)
         self._cells, cell = np.unique(rows // actions * self.size + self.moves.indices, return_inverse=True)
@@ -74,8 +81,51 @@ class Chain:
         moves = sparse.hstack([sparse.csr_array(ends), discount * self.moves])
         self.moves = canonical(sparse.vstack([sparse.csr_array((self.num_actions, moves.shape[1])), moves]))
         self.shown = sparse.vstack([sparse.csr_array((1, self.num_messages)), self.shown], format="csr")
-        for name in "state", "start", "possible", "reward", "terminates":
+        for name in "state", "start", "possible", "reward", "terminates", "restarts":
             setattr(self, name, np.insert(getattr(self, name), 0, 0, axis=0))
+
+    def followed(self, table: Float[np.ndarray, "messages*memory actions*memory"]) -> "Chain":
+        """The chain of one controller, which leaves a single action. Its nodes are the reached pairs of node and memory.
+
+        Its messages are the controller's rows.
+        """
+        size, actions = self.memory_of(table), self.num_actions
+        shown = sparse.kron(self.shown, sparse.eye_array(size), format="csr")
+        choices = shown @ sparse.csr_array(table)
+        source, (action, written) = row_indices(choices), np.divmod(choices.indices, size)
+        taken = source // size * actions + action
+        check_sizes(1, 1, 1, int(np.diff(self.moves.indptr)[taken].sum()))
+        steps = self.moves[taken]
+        choice, target = row_indices(steps), steps.indices.astype(np.int64) * size
+        forgets = self.restarts[source // size][choice] | (self.objective.episodic & (target == 0))
+        cells = (source[choice], target + np.where(forgets, 0, written[choice]))
+        moves = canonical(sparse.coo_array((choices.data[choice] * steps.data, cells), (self.size * size,) * 2))
+        start = np.kron(self.start, np.arange(size) == 0)
+        is_end = self.objective.episodic & (np.arange(len(start)) == 0)
+        kept = np.flatnonzero(reached(moves, start) | is_end)
+
+        chain = copy.copy(self)
+        for name in "uniform_moves", "_mixes_fast":
+            vars(chain).pop(name, None)
+        chain.num_messages, chain.num_actions, chain.offered = len(table), 1, np.ones((len(table), 1), bool)
+        chain.moves, chain.start, chain.shown = moves[kept][:, kept], start[kept], shown[kept]
+        chain.state, chain.restarts = self.state[kept // size], self.restarts[kept // size]
+        chain.possible = ~is_end[kept, None]
+        for name in "reward", "reward_size", "terminates":
+            means = np.bincount(source, choices.data * getattr(self, name).ravel()[taken], len(start))
+            setattr(chain, name, means[kept, None])
+        chain._index_moves()
+        return chain
+
+    def rows_used(self, table: Float[np.ndarray, "messages*memory actions*memory"]) -> Bool[np.ndarray, " rows"]:
+        """The pairs of message and memory state that a controller can meet."""
+        return np.isin(np.arange(len(table)), self.followed(table).shown.indices)
+
+    def memory_of(self, tables: np.ndarray) -> int:
+        return tables.shape[-1] // self.num_actions
+
+    def offered_with(self, memory: int) -> Bool[np.ndarray, "messages*memory actions*memory"]:
+        return self.offered.repeat(memory, axis=0).repeat(memory, axis=1)
 
     @property
     def is_dense(self) -> bool:
@@ -84,11 +134,28 @@ class Chain:
     @property
     def cost(self) -> float:
         """Rough seconds to solve one policy. It sets budgets, which then do not depend on the machine."""
+        return self._cost_with(1)
+
+    def overhead(self, memory: int = 1) -> float:
+        """Rough seconds for a batch, whatever its size."""
+        nodes = self.size * memory
+        return 1e-4 + (1.5e-5 * self.time_limit if self.time_limit else 4e-5 * nodes * (nodes <= MAX_DENSE))
+
+    def slope_cost(self, count: int, memory: int = 1) -> float:
+        """For the gradients of so many policies, on the chain that `with_memory` would give."""
+        return self.overhead(memory) + 2 * count * self._cost_with(memory)
+
+    def followed_cost(self, memory: int) -> float:
+        """To solve one controller with few choices in each row."""
+        return 3e-3 + self.overhead(memory) + memory * self.cost
+
+    def _cost_with(self, memory: int) -> float:
+        nodes, square = self.size * memory, memory**2
         if self.time_limit:
-            return self.time_limit * (2e-7 + 1e-9 * self.moves.nnz + 3e-9 * self.reward.size)
-        if self.is_dense:
-            return 1e-6 + 3e-8 * self.size**2 + 3e-8 * self.offered.size
-        return 2e-3 + 1e-6 * len(self._cells) * (1 + 9 * (self.size > MAX_FACTORISED))
+            return self.time_limit * (2e-7 + square * (1e-9 * self.moves.nnz + 3e-9 * self.reward.size))
+        if nodes <= MAX_DENSE:
+            return 1e-6 + 3e-8 * nodes**2 + 3e-8 * self.offered.size * square
+        return 2e-3 + square * (1e-6 * len(self._cells) + 3e-8 * self.reward.size)
 
     @property
     def uniform(self) -> Float[np.ndarray, "messages actions"]:

@@ -16,10 +16,12 @@ from jaxpomdp.exact import traced
 from jaxpomdp.exact.chain import Chain, Policies, chain_of, mixed, total_over_nodes
 from jaxpomdp.exact.limits import Limit, Worth
 from jaxpomdp.exact.outcomes import Outcome, PerPolicy, outcomes, slopes
+from jaxpomdp.exact.problem import settled
 from jaxpomdp.models.arrays import TracedModel, is_traced
+from jaxpomdp.models.memory import with_memory, without_memory
 from jaxpomdp.models.model import Model, require_model
-from jaxpomdp.objectives import AVERAGE, EPISODE, Choice, Objective, chosen
-from jaxpomdp.policy import matched
+from jaxpomdp.objectives import AVERAGE, EPISODE, Choice, Objective
+from jaxpomdp.policy import Memory, Policy, matched, memory_in
 
 PolicyTable = Float[np.ndarray, "*policies messages actions"]
 
@@ -46,35 +48,48 @@ def uniform_policy(model: Model) -> Float[np.ndarray, "messages actions"]:
     return offered / offered.sum(axis=1, keepdims=True)
 
 
-def objective_of(model: Model, objective: Choice, discount: float | None) -> Objective:
-    """The objective that the functions here take: the average reward, unless one of the two says otherwise."""
-    found = chosen(objective, discount, getattr(model, "discount", None)) or AVERAGE
-    if found == EPISODE and not isinstance(model, TracedModel) and not has_episodes(model):
-        raise ValueError(
-            f"{model.name} has no episodes: it reaches no terminal state. Give it a time limit or a discount."
-        )
-    return found
-
-
-def has_episodes(model: Model) -> bool:
-    """Whether the model has a time limit, or can reach a terminal state."""
-    require_model(model)
-    if not (model.has_episodes or model.time_limit or model.terminal.any()):
-        return False
-    chain = chain_of(model, EPISODE)
-    return bool(chain.time_limit or chain.terminates.any())
-
-
 def outcome(model: Model, policy: ArrayLike, objective: Objective) -> Outcome:
     if isinstance(model, TracedModel) or is_traced(policy):
+        model = _holding(model, policy)
         return traced.outcome(model, _matched(model, policy), objective)
+    if _has_more_memory(policy, model) and np.ndim(policy) == 2:
+        return _followed(without_memory(model), policy, objective)
+    model = _holding(model, policy)
     chain = chain_of(model, objective)
     return Outcome(*_each(model, chain, policy, lambda batch: outcomes(chain, batch)))
 
 
+def _holding(model: Model, policy: ArrayLike) -> Model:
+    """The model with as much memory as the policy has."""
+    return (
+        with_memory(without_memory(model), memory_in(policy, model.names)) if _has_more_memory(policy, model) else model
+    )
+
+
+def _has_more_memory(policy: ArrayLike, model: Model) -> bool:
+    return (
+        isinstance(policy, Policy) and isinstance(model, Model) and memory_in(policy, model.names) > model.memory_size
+    )
+
+
+def _followed(model: Model, controller: ArrayLike, objective: Objective) -> Outcome:
+    """This never builds the model with memory, whose tables grow as the square of it."""
+    chain, size = chain_of(model, objective), memory_in(controller, model.names)
+    table = matched(controller, Memory(size, model.messages, model.actions))
+    table = checked_policy(table, size * model.num_messages, size * model.num_actions, chain.offered_with(size))
+    return Outcome(*(part[0] for part in outcomes(chain, table[None])))
+
+
 def value(model: Model, policy: ArrayLike, objective: Choice = None, discount: float | None = None) -> PerPolicy:
-    """The value under any objective, which is one of the three below."""
-    return outcome(model, policy, objective_of(model, objective, discount)).value
+    """The exact value of each policy, under any of the three objectives below.
+
+    Args:
+        model: a `Model`.
+        policy: a `Policy`, which may have memory, or a table [..., message, action].
+        objective, discount: by default the objective that suits the task, as for `sweep`.
+    """
+    model, goal = settled(model, objective, discount)
+    return outcome(model, policy, goal).value
 
 
 def average_reward(model: Model, policy: ArrayLike) -> PerPolicy:
@@ -99,6 +114,7 @@ def _limit(chain: Chain, policies: Policies, worth: Worth = None) -> Limit:
 
 def stationary_distribution(model: Model, policy: ArrayLike) -> Float[np.ndarray, "*policies states"]:
     """P(s): the long-run share of steps in each state, from the start distribution."""
+    model = _holding(model, policy)
     chain = chain_of(model)
     to_states = _to_states(model, chain)
     return _each(model, chain, policy, lambda batch: ((to_states @ _limit(chain, batch).occupancy).T,))[0]
@@ -106,6 +122,7 @@ def stationary_distribution(model: Model, policy: ArrayLike) -> Float[np.ndarray
 
 def state_given_message(model: Model, policy: ArrayLike) -> Float[np.ndarray, "*policies messages states"]:
     """P(s | m) in the long run. A message of probability 0 has a row of NaN."""
+    model = _holding(model, policy)
     chain = chain_of(model)
     to_states = _to_states(model, chain)
 
@@ -124,6 +141,7 @@ def values(model: Model, policy: ArrayLike) -> Values:
     If messages depend on the last action, V(s) averages over the messages that s shows in the long run, or over
     its first messages if it is transient.
     """
+    model = _holding(model, policy)
     if isinstance(model, TracedModel) or is_traced(policy):
         return Values(*traced.values(model, _matched(model, policy)))  # type: ignore[arg-type]
     require_model(model)
@@ -154,13 +172,14 @@ def values(model: Model, policy: ArrayLike) -> Values:
 def gradient(
     model: Model, policy: ArrayLike, discount: float | None = None, *, objective: Choice = None
 ) -> PolicyTable:
-    """The gradient of the value along the simplex. It is NaN where the value is infinite.
+    """The gradient of the value along the simplex. It is NaN where the value is infinite, or rounding would drown it.
 
     For the average reward it is P(m) [Q(m, a) - V(m)] (Theorem 1), and with several closed classes it also counts how
     the policy changes the chance of ending in each. For an episode, its visits to m stand for P(m), and Q and V are
     the reward still to come.
     """
-    chain = chain_of(model, objective_of(model, objective, discount))
+    model, goal = settled(_holding(model, policy), objective, discount)
+    chain = chain_of(model, goal)
     found, _, slope, _ = _each(model, chain, policy, lambda batch: slopes(chain, batch))
     return np.where(np.isfinite(found)[..., None, None], slope, np.nan)
 
@@ -172,7 +191,8 @@ def is_local_maximum(
 
     It is a first-order test, so a saddle point passes too.
     """
-    chain = chain_of(model, objective_of(model, objective, discount))
+    model, goal = settled(_holding(model, policy), objective, discount)
+    chain = chain_of(model, goal)
     found, magnitude, slope, _ = _each(model, chain, policy, lambda batch: slopes(chain, batch))
     rewards = chain.reward[chain.possible]
     scale = np.maximum(10 * magnitude, np.median(np.abs(rewards)))  # A penalty that the policy avoids sets no scale,
@@ -183,7 +203,7 @@ def is_local_maximum(
 def _matched(model: Model, policy: ArrayLike) -> ArrayLike:
     if not isinstance(model, TracedModel):
         require_model(model)
-    return matched(policy, model.messages, model.actions)
+    return matched(policy, model.names)
 
 
 def tables_for(model: Model, policy: ArrayLike) -> PolicyTable:

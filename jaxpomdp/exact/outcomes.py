@@ -9,8 +9,10 @@ from jaxtyping import Float
 from jaxpomdp.exact.chain import Chain, Policies, Weights, mixed, total_over_nodes
 from jaxpomdp.exact.elimination import PerNode
 from jaxpomdp.exact.limits import Limit
+from jaxpomdp.exact.linear import EPSILON
 
 PerPolicy = Float[np.ndarray, "*policies"]
+LEAST_ACCURACY = 1e-6  # Of a gradient, relative to its size or to the rewards that the policy meets.
 
 
 class Outcome(NamedTuple):
@@ -29,7 +31,11 @@ class Slope(NamedTuple):
 
 
 def outcomes(chain: Chain, policies: Policies) -> Outcome:
-    parts = (_outcome(chain, chain.weights(batch)) for batch in chain.batches(policies))
+    """The policies may be controllers, with the rows and columns that `with_memory` gives them."""
+    if chain.memory_of(policies) > 1:
+        parts = (outcomes(chain.followed(table), np.ones((1, len(table), 1))) for table in policies)
+    else:
+        parts = (_outcome(chain, chain.weights(batch)) for batch in chain.batches(policies))
     return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -41,7 +47,7 @@ def _outcome(chain: Chain, weights: Weights) -> Outcome:
 
 
 def _summed(chain: Chain, weights: Weights, limit: Limit) -> Outcome:
-    reward, size = mixed(weights, chain.reward), mixed(weights, np.abs(chain.reward))
+    reward, size = mixed(weights, chain.reward), mixed(weights, chain.reward_size)
     rate, rate_size = total_over_nodes(limit.occupancy * reward), total_over_nodes(limit.occupancy * size)
     if not chain.objective.episodic:
         return Outcome(
@@ -107,4 +113,8 @@ def _slope(chain: Chain, policies: Policies, rough: bool) -> Slope:
         weighed = visits[:, None] * (paid + chain.ahead(limit.worth)) + limit.visits[:, None] * chain.ahead(limit.gain)
     gradient = chain.by_message(weighed)
     gradient -= (policies * gradient).sum(axis=-1, keepdims=True)
-    return Slope(*_summed(chain, weights, limit)[:2], gradient * chain.offered, chain.by_message(visits[:, None]))
+    value, magnitude, *_ = _summed(chain, weights, limit)
+    if not rough:  # Q - V is a difference of large numbers where episodes are very long, or a chain mixes very slowly.
+        rounding = EPSILON * total_over_nodes(visits * np.abs(limit.worth))
+        gradient[rounding > LEAST_ACCURACY * np.maximum(magnitude, np.abs(gradient).max(axis=(1, 2)))] = np.nan
+    return Slope(value, magnitude, gradient * chain.offered, chain.by_message(visits[:, None]))

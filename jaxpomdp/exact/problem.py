@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+import weakref
 
 import numpy as np
 
-from jaxpomdp.exact import diagnosis
-from jaxpomdp.exact.evaluation import has_episodes, objective_of, outcome, uniform_policy
-from jaxpomdp.models.derived import rewrapped
+from jaxpomdp.exact import graphs
+from jaxpomdp.exact.chain import Chain, chain_of
+from jaxpomdp.exact.outcomes import outcomes
+from jaxpomdp.models.arrays import TracedModel
 from jaxpomdp.models.first_message import rule_matters, with_first_message
+from jaxpomdp.models.memory import without_memory
 from jaxpomdp.models.model import Model, require_model
 from jaxpomdp.models.restarts import Restart, with_episodes, with_restarts
 from jaxpomdp.objectives import AVERAGE, EPISODE, Choice, Objective, chosen
@@ -42,39 +45,82 @@ def pose(
     written = with_episodes(model, restart)
     goal = chosen(objective, discount, model.discount) or default_objective(written, restart)
     goal = model.objective if model.objective and goal == model.objective else goal  # It may have terms of its own.
+    if not isinstance(restart, bool) and model.annotations.query and goal == model.objective:
+        raise ValueError(
+            f"Cutting episodes after {restart} steps would change what {model.annotations.query} means. "
+            "Put the bound in the property, as in [F<=k goal] or [C<=k]."
+        )
     if goal.episodic:
-        return Problem(written, objective_of(written, goal, None), ())
+        return Problem(written, _possible(written, goal), ())
     return Problem(with_restarts(model, restart), goal, () if restart is False else restart_notes(written))
+
+
+def settled(model: Model, objective: Choice, discount: float | None) -> tuple[Model, Objective]:
+    """What the functions of `exact` work on. If no objective is named, that is what `sweep` would choose."""
+    if not isinstance(model, TracedModel):
+        require_model(model)
+    if (goal := chosen(objective, discount, model.discount)) is not None:
+        return model, goal if isinstance(model, TracedModel) else _possible(model, goal)
+    if isinstance(model, TracedModel):
+        raise ValueError("Traced arrays do not show which objective suits them. Name one.")
+    if model not in _defaults:
+        problem = pose(model)
+        _defaults[model] = problem.objective, problem.objective == AVERAGE and problem.model.has_episodes
+    goal, restarts = _defaults[model]
+    return with_restarts(model, restarts), goal
+
+
+_defaults: weakref.WeakKeyDictionary[Model, tuple[Objective, bool]] = weakref.WeakKeyDictionary()
+
+
+def _possible(model: Model, objective: Objective) -> Objective:
+    if objective == EPISODE != model.objective and not has_episodes(model):
+        raise ValueError(
+            f"{model.name} has no episodes: it reaches no terminal state. Give it a time limit or a discount."
+        )
+    return objective
+
+
+def has_episodes(model: Model) -> bool:
+    """Whether the model has a time limit, or can reach a terminal state."""
+    require_model(model)
+    if not (model.has_episodes or model.time_limit or model.terminal.any()):
+        return False
+    chain = chain_of(without_memory(model), EPISODE)
+    return bool(chain.time_limit or chain.terminates.any())
 
 
 def default_objective(model: Model, restart: Restart = True) -> Objective:
     if model.objective or restart is False:
         return model.objective or AVERAGE
-    discounts, endless = model.discount is not None and model.discount < 1, model.time_limit is None
-    if discounts and diagnosis.can_trap(model):
-        return Objective("discounted", model.discount or 0.0)
-    # Where even a random policy can end up being paid for ever, the task is that pay, and not its episodes.
-    if not has_episodes(model) or (endless and outcome(model, uniform_policy(model), EPISODE).value == np.inf):
+    model = without_memory(model)
+    if model.discount is not None and model.discount < 1 and _can_trap(chain_of(model), model.terminal):
+        return Objective("discounted", model.discount)
+    if not has_episodes(model):
         return AVERAGE
-    return EPISODE
+    # Where even a random policy can end up being paid for ever, the task is that pay, and not its episodes.
+    chain = chain_of(model, EPISODE)
+    return AVERAGE if not chain.time_limit and outcomes(chain, chain.uniform[None]).value[0] == np.inf else EPISODE
+
+
+def _can_trap(chain: Chain, terminal: np.ndarray) -> bool:
+    """Whether a run that never restarts can leave a part of the model that matters, and never get back."""
+    label = graphs.closed_classes(chain.uniform_moves)
+    ends_flat = label.min() < 0 and is_flat(chain.reward[(label >= 0)[:, None] & chain.possible])
+    can_stay_outside = graphs.can_repeat(chain.moves, chain.possible & (label < 0)[:, None]).any()
+    return bool(terminal[chain.state].any() or label.max() > 0 or ends_flat or can_stay_outside)
+
+
+def is_flat(rewards: np.ndarray) -> bool:
+    return bool(np.ptp(rewards) <= 1e-12 * np.abs(rewards).max())
 
 
 def restart_notes(written: Model) -> tuple[str, ...]:
     notes = []
     if count := int(written.terminal.sum()):
         names = ", ".join(written.states[state] for state in np.flatnonzero(written.terminal)[:3])
-        which = f"State {names} is" if count == 1 else f"{count:,} states ({names}{', ...' * (count > 3)}) are"
+        which = f"State {names} is" if count == 1 else f"{count:,} states ({names}{', ...' if count > 3 else ''}) are"
         notes.append(f"{which} terminal: a step from there restarts the model, and values are for the restarted model.")
     if written.time_limit:
         notes.append(f"An episode is cut, and the model restarts, after {written.time_limit:,} steps.")
     return tuple(notes)
-
-
-def as_in_format_1(model: Model) -> Model:
-    """As a run of format 1 had it: every absorbing state is terminal, and the first message is the mean."""
-
-    def change(inner: Model) -> Model:
-        rule = "mean" if inner.first_override is None else inner.first_message
-        return dataclasses.replace(inner, first_message=rule, terminal_override=inner.absorbing)
-
-    return rewrapped(model, change)

@@ -1,29 +1,270 @@
-"""Searching for the best memoryless policy. The problem is NP-hard, so what is found is a lower bound."""
+"""Searching for the best controller of each size. The problem is NP-hard, so what is found is a lower bound.
 
+The search climbs from random memoryless policies. It then turns a belief search into a large controller, and shrinks
+that. Last it grows, a memory state at a time, from the best of each size and from what shrinking left of the next.
+
+No stage depends on the size that was asked for, and each keeps the answer of the one before. So more memory never gives
+less, within one search or between two.
+"""
+
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxpomdp.checks.arguments import whole_number
-from jaxpomdp.exact.ascents import ASCENT_STEPS, ascend, polish
+from jaxpomdp.exact import resizing
+from jaxpomdp.exact.ascents import LAST_RATE, ExactSlopes, ascend, polish, without_floor
+from jaxpomdp.exact.beliefs import BeliefSearch
 from jaxpomdp.exact.budget import Budget, Clock
-from jaxpomdp.exact.chain import Chain, Policies, chain_of
-from jaxpomdp.exact.evaluation import objective_of, tables_for
-from jaxpomdp.exact.outcomes import outcomes
+from jaxpomdp.exact.chain import Policies, chain_of
+from jaxpomdp.exact.evaluation import tables_for
+from jaxpomdp.exact.factored import Factored, Sweeps
+from jaxpomdp.exact.outcomes import Outcome, outcomes
+from jaxpomdp.exact.problem import settled
+from jaxpomdp.exact.resizing import Table
+from jaxpomdp.models.memory import seeing_less, with_memory, without_memory
 from jaxpomdp.models.model import Model
 from jaxpomdp.objectives import Choice, Objective
+from jaxpomdp.policy import with_memory_size
 
-ROUNDS = 2
-POLISHED = 8
+# Shares of the effort. Growing to size k takes GROWING / k.
+MEMORYLESS, BELIEFS, SHRINKING, GROWING = 0.15, 0.25, 0.25, 0.25
+SHRINKING_SIZES = (32, 26, 21, 18, 16, 14, 12, *range(10, 0, -1))
+STEPS, LEAST_STEPS = 80, 8  # Of an ascent.
+MOST_ASCENTS, LEADERS, MOST_PASSES = 512, 8, 3
+# Where the objective has no discount, or one above these, they guide the sweeps and the belief search.
+SWEEP_DISCOUNT, BELIEF_DISCOUNT = 0.998, 0.97
 NEARLY_UNDISCOUNTED = Objective("discounted", 1 - 1e-7)
 
 
 class Found(NamedTuple):
     value: float  # Under the objective searched for.
-    policy: Float[np.ndarray, "messages actions"]
+    policy: Table  # With memory, its rows and columns are those of `with_memory`.
     exhaustive: bool = False  # Every policy of the class was tried, so this one is the best.
+
+
+class Judged(NamedTuple):
+    table: Table
+    outcome: Outcome  # Exact, under the objective.
+
+
+class Search:
+    """On a model without memory. `best` has the best controller of each size at which the value rose.
+
+    It ends early once a value is `enough`.
+    """
+
+    def __init__(
+        self, model: Model, objective: Objective, clock: Clock, seed: int = 0, ascents: int = MOST_ASCENTS
+    ) -> None:
+        self.model, self.objective, self.clock, self.seed, self.ascents = model, objective, clock, seed, ascents
+        self.chain, self.rng = chain_of(model, objective), np.random.default_rng(seed)
+        self.best: dict[int, Judged] = {}
+        self.enough, self._memory = np.inf, 1
+        self.consider(self.chain.uniform[None])
+        self.uniform = float(self.best[1].outcome.value)
+        # If that is infinite, no policy that tries everything has a gradient.
+        self._guide = objective if np.isfinite(self.uniform) else NEARLY_UNDISCOUNTED
+
+    def within(self, size: int) -> Judged:
+        """The best controller with at most so many memory states."""
+        fitting = [self.best[smaller] for smaller in sorted(self.best) if smaller <= size]
+        return functools.reduce(lambda kept, other: other if _beats(other, kept) else kept, fitting)
+
+    def table(self, size: int) -> Table:
+        """That controller, with exactly so many."""
+        table = self.within(size).table
+        return with_memory_size(table, self.chain.memory_of(table), size)
+
+    def consider(self, tables: Policies, *, wins_ties: bool = False) -> None:
+        """Judge these exactly. Of those that differ only by rounding, the first is kept."""
+        size = self.chain.memory_of(tables)
+        with self.clock.uninterrupted():
+            found = outcomes(self.chain, tables)
+        for index, table in enumerate(tables):
+            judged = Judged(table, Outcome(*(part[index] for part in found)))
+            ties = wins_ties and judged.outcome.value >= self.within(size).outcome.value
+            if not self.best or ties or _beats(judged, self.within(size)):
+                self.best[size] = judged
+        self.clock.show(f"searching: best so far {self.objective.sign * self.within(self._memory).outcome.value:.6g}")
+
+    def run(self, memory: int, seconds: float, starts: Sequence[Table] = ()) -> None:
+        self._memory = memory
+        for table in starts:
+            self.consider(table[None])
+        leads = [*starts, *self._from_seeing_less(memory, seconds)]
+        seconds /= 1 + self._wrappers()
+        if not self._is_over(1):
+            self.climb(
+                1, MEMORYLESS * seconds, [self.chain.uniform, *self._of_size(leads, 1)], self.ascents, least_exact=1
+            )
+        if not self._is_over(1):
+            shrunk = self._shrunk(memory, seconds)
+            if smallest := self._of_size(shrunk, 1):
+                self.climb(1, MEMORYLESS * seconds, [self.table(1), *smallest[::-1]], self.ascents // 8)
+            leads += shrunk
+        for size in range(2, memory + 1):
+            if not self._is_over(size):
+                self.climb(size, GROWING * seconds / size, self._of_size(leads, size), self.ascents // size)
+
+    def _is_over(self, size: int) -> bool:
+        return bool(self.within(size).outcome.value >= self.enough) or self.clock.stops_work()
+
+    def _of_size(self, tables: Sequence[Table], size: int) -> list[Table]:
+        return [table for table in tables if self.chain.memory_of(table) == size]
+
+    def _wrappers(self) -> int:
+        count, model = 0, self.model
+        while simpler := seeing_less(model):
+            count, model = count + 1, simpler[0]
+        return count
+
+    def _from_seeing_less(self, memory: int, seconds: float) -> list[Table]:
+        """What the search finds with a shorter history, or without the previous action, can be done here too."""
+        if (simpler := seeing_less(self.model)) is None:
+            return []
+        search = Search(simpler[0], self.objective, self.clock, self.seed, self.ascents)
+        search.enough = self.enough
+        search.run(memory, seconds)
+        lifted = []
+        for size, (table, _) in search.best.items():
+            lifted.append(table.reshape(-1, size, table.shape[1])[simpler[1]].reshape(-1, table.shape[1]))
+            self.consider(lifted[-1][None])
+        return lifted
+
+    @functools.cached_property
+    def _factored(self) -> Factored:
+        return Factored(self.chain)
+
+    def _discount(self, most: float) -> float:
+        """What to apply beside the chain's own discount. A time limit counts as a chance of ending at each step."""
+        horizon = min(most, 1 - 1 / max(self.chain.time_limit or np.inf, 2))
+        return horizon / max(self.objective.discount, horizon)
+
+    def _sweeps(self, policies: Policies) -> Sweeps:
+        return Sweeps(self._factored, self._discount(SWEEP_DISCOUNT), len(policies), self.chain.memory_of(policies))
+
+    def _exact_slopes(self, size: int) -> ExactSlopes:
+        return ExactSlopes(chain_of(with_memory(self.model, size), self._guide), self.clock)
+
+    def _shrunk(self, memory: int, seconds: float) -> list[Table]:
+        """Controllers of many sizes. Each pass of the belief search also has the plans of the last one's controllers."""
+        factored, discount = self._factored, self._discount(BELIEF_DISCOUNT)
+        if BeliefSearch.least_cost(factored) > BELIEFS * seconds:
+            return []
+        whole_pass = sum(STEPS * factored.cost(size) for size in SHRINKING_SIZES)
+        passes = int(np.clip(2 * SHRINKING * seconds / whole_pass, 1, MOST_PASSES))
+        beliefs, shrunk = BeliefSearch(factored, discount, self.rng, self.clock), []
+        for remaining in reversed(range(passes)):
+            beliefs.run(BELIEFS * seconds / passes)
+            shrunk += (tables := self._shrink(beliefs, memory, SHRINKING * seconds / passes))
+            if self.clock.stops_work():
+                break
+            for table in [table for table in tables if self.chain.memory_of(table) > 1][::3] if remaining else ():
+                beliefs.add(factored.lasting_values(table[None], discount, self.clock)[:, 0])
+        return shrunk
+
+    def _shrink(self, beliefs: BeliefSearch, memory: int, seconds: float) -> list[Table]:
+        """A controller of each size on the way down from the belief search's, with an ascent at each."""
+        cost, each = self._factored.cost, seconds / len(SHRINKING_SIZES)
+        sizes = [size for size in SHRINKING_SIZES if size == 1 or LEAST_STEPS * cost(size) <= 2 * each]
+        tables = beliefs.controller(sizes[0])[None]
+        sweeps, shrunk = self._sweeps(tables), []
+        for _ in range(LEAST_STEPS):
+            if not self.clock.stops_work():
+                sweeps(tables)
+        while True:
+            size = self.chain.memory_of(tables)
+            tables = ascend(sweeps, tables, int(np.clip(each / cost(size), LEAST_STEPS, STEPS)), self.clock)
+            shrunk.append(tables[0])
+            if size <= memory and self.clock.stops_work():
+                self.consider(without_floor(tables, 0.01))
+                return shrunk
+            if size == 1:
+                return shrunk
+            slope = sweeps(tables)
+            if size <= LEADERS:  # Without memory the result depends much on the path, so it gets several.
+                shrunk.append(resizing.combined(self.chain, tables[0], slope, np.ones((size, 1))))
+            table, becomes = resizing.merged(self.chain, tables[0], slope, max(s for s in sizes if s < size))
+            tables = table[None]
+            sweeps.merge(becomes)
+
+    def climb(
+        self, size: int, seconds: float, leads: Sequence[Table], ascents: int, least_exact: int = 2 * LEADERS
+    ) -> None:
+        """Run so many ascents at most, those from the `leads` among them, and finish the best.
+
+        They take exact gradients if the time allows that for `least_exact` of them, and else sweeps.
+        """
+        exact_cost = functools.partial(self.chain.slope_cost, memory=size)
+        exact = 2 * STEPS * exact_cost(least_exact) < seconds
+        cost = exact_cost if exact else functools.partial(self._factored.cost, size)
+        budget = Budget(seconds, self.clock)
+        leaders = np.reshape(leads, (-1, *self.chain.offered_with(size).shape))
+        ranked = False
+        for attempt in range(2 * (ascents > 0)):
+            count = int((0.35 * seconds / STEPS - cost(0)) / (cost(1) - cost(0)))
+            count = min(max(count, 1), ascents, max(1, 2**21 // np.prod(leaders.shape[1:])))
+            steps = min(STEPS, int(0.35 * seconds / cost(count)))
+            if steps >= LEAST_STEPS // 2 and budget.spend(steps * cost(count)):
+                tables = self._starts(size, count, leaders, varied=attempt > 0)
+                slopes = self._exact_slopes(size) if exact else self._sweeps(tables)
+                tables = np.concatenate([leaders, ascend(slopes, tables, steps, self.clock)])
+                leaders, ranked = self._ranked(tables, exact)[: min(count, LEADERS)], True
+        if len(leaders) > 1 and not ranked:
+            leaders = self._ranked(leaders, exact)
+        if len(leaders):
+            self._finish(leaders, budget)
+
+    def _starts(self, size: int, count: int, leaders: Policies, *, varied: bool) -> Policies:
+        tables, rng = resizing.random_policies(self.chain, size, count, self.rng), self.rng
+        if varied:  # Neighbouring maxima are found by keeping some rows of a leader.
+            kept = rng.random((*tables.shape[:2], 1)) < rng.random((count, 1, 1)) ** 0.3
+            tables = np.where(kept, rng.choice(leaders, count), tables)
+        else:
+            if size > 1:
+                splits = min(count, LEADERS + count // 2)
+                tables[:splits] = resizing.split(self.chain, self.table(size - 1), splits, rng)
+            tables[count - min(count, len(leaders)) :] = leaders[:count]
+        offered = self.chain.offered_with(size)
+        return 0.999 * tables + 0.001 * offered / offered.sum(axis=1, keepdims=True)
+
+    def _ranked(self, tables: Policies, exact: bool) -> Policies:
+        if self.clock.stops_work():
+            return tables[::-1]  # The latest are the likeliest to be good.
+        if exact:
+            values = outcomes(self._exact_slopes(self.chain.memory_of(tables)).chain, tables).value
+        else:
+            bare, discount = without_floor(tables, 0.01), self._discount(SWEEP_DISCOUNT)
+            values = self.chain.start @ self._factored.lasting_values(bare, discount, self.clock)[..., 0]
+        return tables[np.argsort(-values, kind="stable")]
+
+    def _finish(self, leaders: Policies, budget: Budget) -> None:
+        """Take short steps to the top, by exact values if the budget allows, and judge what that gives."""
+        size = self.chain.memory_of(leaders)
+        if 15 * self.chain.slope_cost(1, size) < budget.left:
+            count = len(leaders) if 100 * self.chain.slope_cost(len(leaders), size) < budget.left else 1
+            tables = polish(self._exact_slopes(size), leaders[:count], budget)
+            # All but the likeliest actions go, or else the floor, if that loses nothing but rounding.
+            candidates = np.concatenate([without_floor(tables, 1), without_floor(tables, 1e-6), tables])
+            values = outcomes(chain_of(with_memory(self.model, size), self.objective), candidates).value
+            self.consider(candidates[sorted({values[: kinds * len(tables)].argmax() for kinds in (1, 2, 3)})])
+            return
+        tables, sweeps = leaders[:1], self._sweeps(leaders[:1])
+        steps = min(2 * STEPS, int(budget.left / 2 / self._factored.cost(size)))
+        if steps > 2 * LEAST_STEPS:
+            for _ in range(steps // 4):
+                sweeps(tables)
+            tables = ascend(sweeps, tables, steps, self.clock, (LAST_RATE, LAST_RATE / 10))
+        self.consider(without_floor(tables, 0.002))
+
+
+def _beats(new: Judged, old: Judged) -> bool:
+    rounding = 1e-13 * min(new.outcome.magnitude, old.outcome.magnitude)
+    return bool(new.outcome.value > old.outcome.value + rounding)
 
 
 def best_policy(
@@ -31,120 +272,28 @@ def best_policy(
     discount: float | None = None,
     *,
     objective: Choice = None,
-    ascents: int = 512,
+    ascents: int = MOST_ASCENTS,
     seconds: float = 20.0,
     seed: int = 0,
     starts: ArrayLike | None = None,
     clock: Clock | None = None,
 ) -> Found:
-    """The best stochastic policy that many projected gradient ascents find, run side by side.
+    """The best stochastic policy that the search finds.
 
     Args:
-        discount, objective: what to maximise. With neither it is the average reward of the model as written.
-        ascents: how many to run in each of two rounds. Fewer run if `seconds` is too short. With 0, only polish.
+        discount, objective: what to maximise. By default the objective that suits the task.
+        ascents: the most that run side by side. With 0, only the `starts` are improved.
         seconds: sizes the search by what it would take on a typical core. The clock plays no part.
-        starts: policies to improve on as well. The result is no worse than any of them.
+        seed: for the starting points.
+        starts: policies [..., message, action] to improve on as well. The result is no worse than any of them.
     """
-    chain = guide = chain_of(model, objective_of(model, objective, discount))
-    uniform, rng = chain.uniform[None], np.random.default_rng(seed)
-    if not np.isfinite(outcomes(chain, uniform).value[0]):  # Then no policy that tries everything has a gradient.
-        guide = chain_of(model, NEARLY_UNDISCOUNTED)
-    budget = Budget(seconds, chain.cost, clock)
-    count = int(np.clip(budget.units / (3 * ROUNDS * ASCENT_STEPS), 1, max(1, 2**22 // uniform.size)))
-    count = min(count, whole_number("ascents", ascents, least=0))
-    given = leaders = uniform if starts is None else tables_for(model, starts).reshape(-1, *uniform.shape[1:])
-    for attempt in range(ROUNDS * (count > 0)):
-        policies = _random_policies(chain, model.memory_size, count, rng)
-        if attempt == 0:
-            policies[0] = uniform
-        else:  # Neighbouring maxima are found by keeping some rows of a leader.
-            kept = rng.random((count, model.num_messages, 1)) < rng.random((count, 1, 1))
-            policies = np.where(kept, 0.999 * rng.choice(leaders, count) + 0.001 * uniform, policies)
-        if not (attempt and budget.expired):
-            leaders = _best(guide, np.concatenate([leaders, ascend(guide, policies, budget)]), min(count, POLISHED))
-    polished = polish(guide, leaders, budget)
-    # The floor goes if that loses nothing but rounding.
-    bare = np.where(polished < 1e-6, 0, polished)
-    candidates = np.concatenate([bare / bare.sum(axis=-1, keepdims=True), polished, given])
-    values, magnitudes, *_ = outcomes(chain, candidates)
-    best = np.argmax(values >= values.max() - 1e-13 * magnitudes[values.argmax()])
-    return Found(float(values[best]), candidates[best])
-
-
-def _random_policies(chain: Chain, memory: int, count: int, rng: np.random.Generator) -> Policies:
-    """Narrow maxima are found from near the corners. With memory, half the starts are sparse controllers instead.
-
-    A memory that is written at random tells nothing, so no gradient leads to reading it. In those starts each row
-    writes one memory state, most often the one that it read, and the actions are left open.
-    """
-    shape = (count, *chain.offered.shape)
-    weights = rng.gamma(rng.choice([0.03, 0.1, 1.0], (count, 1, 1)), size=shape) + 1e-100
-    if memory > 1:
-        keeps = rng.random((*shape[:2], 1)) < rng.uniform(0.3, 1, (count, 1, 1))
-        written = np.where(keeps, np.arange(shape[1])[:, None] % memory, rng.integers(memory, size=keeps.shape))
-        weights[1::2] = (written == np.arange(shape[2]) % memory)[1::2]
-    weights *= chain.offered
-    return 0.999 * weights / weights.sum(axis=-1, keepdims=True) + 0.001 * chain.uniform
-
-
-def _best(chain: Chain, policies: Policies, count: int) -> Policies:
-    return policies[np.argsort(-outcomes(chain, policies).value, kind="stable")[:count]]
-
-
-def best_deterministic_policy(
-    model: Model,
-    discount: float | None = None,
-    *,
-    objective: Choice = None,
-    seconds: float = 5.0,
-    seed: int = 0,
-    near: ArrayLike | None = None,
-    clock: Clock | None = None,
-) -> Found:
-    """The best policy with one action per message: of all of them if `seconds` allows, else by local search.
-
-    The local search changes one message's action at a time, first from the rounding of the policy `near`.
-    """
-    chain = chain_of(model, objective_of(model, objective, discount))
-    budget, (messages, actions) = Budget(seconds, chain.cost, clock), chain.offered.shape
-    # A choice counts among the actions that its message offers. Messages that never occur keep their first.
-    menu, seen = np.argsort(~chain.offered, axis=1, kind="stable"), np.unique(chain.shown.indices)
-    options = chain.offered.sum(axis=1)[seen]
-    best_value, best_choice = -np.inf, np.zeros(len(seen), int)
-
-    def tables(choices: np.ndarray) -> Policies:
-        chosen = np.tile(menu[:, :1], (len(choices), 1, 1))
-        chosen[:, seen, 0] = menu[seen, choices]
-        return (chosen == np.arange(actions)).astype(float)
-
-    def try_all(choices: np.ndarray) -> np.ndarray:
-        nonlocal best_value, best_choice
-        values = outcomes(chain, tables(choices)).value
-        budget.spent += len(choices)
-        if values.max() > best_value:
-            best_value, best_choice = values.max(), choices[values.argmax()]
-        return values
-
-    batch = int(np.clip(min(budget.units / 20, 2**22 / (messages * actions)), 1, 4096))
-    if np.log(options).sum() <= np.log(max(budget.units, 1)):
-        count = options.prod()
-        while budget.spent < count and not (budget.spent and budget.expired):
-            try_all(
-                np.arange(budget.spent, min(budget.spent + batch, count))[:, None]
-                // (options.cumprod() // options)
-                % options
-            )
-        return Found(float(best_value), tables(best_choice[None])[0], bool(budget.spent == count))
-    rng, (places, others) = np.random.default_rng(seed), np.nonzero(np.arange(actions) < options[:, None])
-    choice = best_choice if near is None else np.take_along_axis(tables_for(model, near), menu, 1)[seen].argmax(axis=-1)
-    value = try_all(choice[None])[0]
-    while budget.spent < budget.units / 2 and not budget.expired:
-        tried = rng.permutation(len(places))[:batch, None]
-        neighbours = np.where(np.arange(len(seen)) == places[tried], others[tried], choice)
-        values = try_all(neighbours)
-        if values.max() > value:
-            choice, value = neighbours[values.argmax()], values.max()
-        else:  # A local maximum: shake the best policy so far, by anything from a little to all of it.
-            shaken = rng.random(len(seen)) < rng.random()
-            choice, value = np.where(shaken, rng.integers(options), best_choice), -np.inf
-    return Found(float(best_value), tables(best_choice[None])[0])
+    model, goal = settled(model, objective, discount)
+    size, ascents = model.memory_size, whole_number("ascents", ascents, least=0)
+    given = [] if starts is None else list(tables_for(model, starts).reshape(-1, model.num_messages, model.num_actions))
+    search = Search(without_memory(model), goal, clock or Clock(), seed, ascents)
+    if ascents:
+        search.run(size, seconds, given)
+    elif given:
+        search.consider(np.array(given))
+        search.climb(size, seconds, given, 0)
+    return Found(float(search.within(size).outcome.value), search.table(size))

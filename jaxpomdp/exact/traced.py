@@ -20,6 +20,7 @@ from jaxpomdp.models.model import Model
 from jaxpomdp.objectives import Objective
 
 MAX_NODES = 1024
+LEAST_ACCURACY = 0.01  # Of a gradient, whose error grows as the length of an episode.
 SQUARINGS = 80  # So 10²⁴ steps stand for ever.
 Matrix = Float[Array, "nodes nodes"]
 
@@ -105,6 +106,23 @@ def _under(dense: Dense, policy: Array) -> tuple[Array, Matrix]:
     return weights, jnp.einsum("na,nak->nk", weights, dense.moves) + jnp.diag(dense.shown.sum(axis=1) == 0)
 
 
+def _always_ends(matrix: Matrix, start: Array) -> Array:
+    """Whether node 0 can be reached from every node that the start can reach."""
+    leads = (matrix > 0) | jnp.eye(len(matrix), dtype=bool)
+    leads = jax.lax.fori_loop(0, len(matrix).bit_length(), lambda _, paths: (1.0 * paths) @ (1.0 * paths) > 0, leads)
+    return (leads[:, 0] | ~leads.any(axis=0, where=start[:, None] > 0)).all()
+
+
+@jax.custom_jvp
+def _without_gradient(value: Array, where: Array) -> Array:
+    return value
+
+
+@_without_gradient.defjvp
+def _gradient_or_nan(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return primals[0], tangents[0] * jnp.where(primals[1], jnp.nan, 1)
+
+
 def _outcome(dense: Dense, policy: Array, objective: Objective, time_limit: int | None, must_end: bool) -> Outcome:
     weights, matrix = _under(dense, policy)
     columns = [(weights * table).sum(axis=1) for table in (dense.reward, jnp.abs(dense.reward), 1, dense.terminates)]
@@ -122,6 +140,11 @@ def _outcome(dense: Dense, policy: Array, objective: Objective, time_limit: int 
         jnp.abs(rate[0]) > 64 * jnp.finfo(rate.dtype).eps * rate[1], jnp.copysign(jnp.inf, rate[0]), total[0]
     )
     value, length = jnp.where(unending & must_end, -jnp.inf, value), jnp.where(unending, jnp.inf, total[2])
+    if not time_limit:
+        # Episodes that all end, but too late to tell from never, have no value here. Long ones have no gradient.
+        is_unknown = unending & _always_ends(matrix, dense.start)
+        is_long = ~unending & (total[2] * jnp.finfo(rate.dtype).eps > LEAST_ACCURACY)
+        value = _without_gradient(jnp.where(is_unknown, total[0] + jnp.nan, value), is_unknown | is_long)
     return Outcome(value, total[1], length, total[3], total[4:] / total[2])  # type: ignore[arg-type]
 
 

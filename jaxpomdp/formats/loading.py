@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import re
+from pathlib import Path
 
 from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.formats import recognition
@@ -21,12 +23,19 @@ def load(source: PathLike, *, property: str | None = None, constants: str | None
     `ModelFileError`.
 
     Args:
-        source: a .POMDP, POMDPX, PRISM or DRN file, gzipped if its name ends in .gz, or a built-in problem.
+        source: a .POMDP, POMDPX, PRISM or DRN file, gzipped if its name ends in .gz; the folder of a PAYNT
+            project; or a built-in problem.
         property: for PRISM and DRN, what to optimise, as in 'Pmax=? [F "goal"]'.
         constants: for PRISM, the constants that the file leaves open, as in "N=4,slip=0.1".
     """
     text = os.fspath(source)
     name, _, arguments = text.partition(":")
+    if sketches := [
+        path for suffix in (".templ", ".pomdp", ".drn") if (path := Path(text, f"sketch{suffix}")).is_file()
+    ]:
+        text, properties = str(sketches[0]), Path(text, "sketch.props")  # The folder of a PAYNT project.
+        if property is None and properties.is_file() and sketches[0].suffix != ".pomdp":
+            property = re.sub(r"//.*", "", Source.read(properties).text).strip() or None
     is_file = os.path.exists(text) and not os.path.isdir(text)
     if not is_file and name.lower() in BUILT_IN:
         _refuse_settings(f"{text} is a built-in problem", property, constants)

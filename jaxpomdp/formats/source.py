@@ -45,7 +45,9 @@ class Source:
 
     @property
     def name(self) -> str:
-        return unpacked(self.path).stem
+        """PAYNT calls every model's file a sketch, and names the folder."""
+        path = unpacked(self.path)
+        return (path.resolve().parent.name if path.stem == "sketch" else "") or path.stem
 
     def error(self, line: int | None, kind: str, cause: str) -> ModelFileError:
         return ModelFileError(self.path, line, kind, cause)

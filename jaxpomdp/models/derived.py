@@ -11,6 +11,7 @@ from scipy import sparse
 
 from jaxpomdp.models.model import Model, Origin
 from jaxpomdp.models.rows import Indices, Reward, canonical
+from jaxpomdp.storage.conventions import Conventions
 
 
 def derive(model: Model, *, state_of: Indices, action_of: Indices, message_of: Indices, **changes: Any) -> Model:
@@ -22,10 +23,24 @@ def derive(model: Model, *, state_of: Indices, action_of: Indices, message_of: I
         "ends": None if model.ends is None else model.ends[state_of],
         "cuts": None if model.cuts is None else model.cuts[state_of],
         "memory": None,
+        "annotations": model.annotations.mapped(state_of, action_of),
         "offered": None if model.offered is None else model.offered[message_of][:, action_of],
     }
     changes = {key: canonical(value) if sparse.issparse(value) else value for key, value in changes.items()}
     return dataclasses.replace(model, **(inherited | changes))
+
+
+def under(model: Model, conventions: Conventions) -> Model:
+    """The model as a stored run read it."""
+
+    def change(inner: Model) -> Model:
+        inner = dataclasses.replace(inner, conventions=conventions)
+        if not conventions.absorbing_states_end:
+            return inner
+        rule = "mean" if inner.first_override is None else inner.first_message
+        return dataclasses.replace(inner, first_message=rule, terminal_override=inner.absorbing)
+
+    return model if conventions == model.conventions else rewrapped(model, change)
 
 
 def wrapped(model: Model, wrap: Callable[..., Model], *arguments: Any) -> Model:
@@ -41,11 +56,6 @@ def rewrapped(model: Model, change: Callable[[Model], Model]) -> Model:
     inner, wrap, arguments = model.origin
     changed = rewrapped(inner, change)
     return model if changed is inner else dataclasses.replace(wrapped(changed, wrap, *arguments), name=model.name)
-
-
-def lettered(names: tuple[str, ...], letter: str) -> list[str]:
-    """Names fit to open a longer name, which a bare index is not."""
-    return [letter + name if name.isdigit() else name for name in names]
 
 
 def _mapped(reward: Reward, maps: tuple[Indices, ...], *indices: Indices) -> Float[np.ndarray, " cells"]:

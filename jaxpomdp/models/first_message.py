@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from jaxpomdp.checks.arguments import suggestion
-from jaxpomdp.models.derived import derive, lettered, rewrapped
+from jaxpomdp.models.derived import derive, rewrapped
 from jaxpomdp.models.model import FIRST_MESSAGES, Model, require_model
+from jaxpomdp.policy import lettered
 
 NOTHING = "nothing-yet"
 

@@ -124,4 +124,4 @@ def _ending(model: Model, goal: np.ndarray) -> Model:
     arrays["transitions"][:, goal] = np.eye(len(goal))[goal]
     arrays["rewards"] = np.where(goal, 0, np.minimum(model.mean_reward, -1))
     names = {key: getattr(model, key) for key in ("states", "actions", "messages", "name")}
-    return Model.from_arrays(**arrays, **names)
+    return Model.from_arrays(**arrays | {"discount": None}, **names)

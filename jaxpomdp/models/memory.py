@@ -1,16 +1,19 @@
 """Models in which a memoryless policy sees more: a memory it writes, its last action, or its last messages."""
 
+import functools
+import weakref
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 
 from jaxpomdp.checks.arguments import whole_number
-from jaxpomdp.models.derived import derive, lettered, wrapped
-from jaxpomdp.models.model import Model
+from jaxpomdp.models.derived import derive, wrapped
+from jaxpomdp.models.model import Model, Outcomes
 from jaxpomdp.models.restarts import with_episodes, with_restarts
-from jaxpomdp.models.rows import check_sizes, row_indices
-from jaxpomdp.policy import Memory
+from jaxpomdp.models.rows import Indices, check_sizes, row_indices
+from jaxpomdp.policy import Memory, beside_memory, lettered
 
 BLANK = -1
 
@@ -25,6 +28,35 @@ def with_previous_action(model: Model) -> Model:
 
 def with_history(model: Model, length: int) -> Model:
     return _within_episodes(model, _history, whole_number("The history length", length, most=64))
+
+
+def without_memory(model: Model) -> Model:
+    """The model to which `with_memory` was applied last, or the model itself."""
+    origin = with_episodes(model).origin if model.memory else None
+    if origin is None or origin.wrap is not _memory:
+        return model
+    if model not in _plain:
+        _plain[model] = with_restarts(origin.inner, model.has_episodes)
+    return _plain[model]
+
+
+_plain: weakref.WeakKeyDictionary[Model, Model] = weakref.WeakKeyDictionary()  # So that their chains are built once.
+
+
+def seeing_less(model: Model) -> tuple[Model, Indices] | None:
+    """The model with one message less of history, or without the previous action, and what it shows for each message."""
+    origin = with_episodes(model).origin if model.origin else None
+    if origin is None or origin.wrap not in (_history, _previous_action):
+        return None
+    if origin.wrap is _previous_action:
+        simpler, shows = origin.inner, np.arange(model.num_messages) // model.num_actions
+    else:
+        assert model.histories is not None
+        simpler = with_history(origin.inner, origin.arguments[0] - 1)
+        shorter = np.arange(simpler.num_messages)[:, None] if simpler is origin.inner else simpler.histories
+        number = {tuple(history): index for index, history in enumerate(np.asarray(shorter).tolist())}
+        shows = np.array([number[tuple(history[1:])] for history in model.histories.tolist()])
+    return with_restarts(simpler, model.has_episodes), shows
 
 
 def _within_episodes(model: Model, wrap: Callable[..., Model], *arguments: int) -> Model:
@@ -49,24 +81,21 @@ def _memory(model: Model, size: int) -> Model:
         shape = (table.shape[0] * size**2, table.shape[1] * size)
         return sparse.coo_array((table.data.repeat(size**2), (rows.ravel(), columns.ravel())), shape=shape)
 
-    def named(names: tuple[str, ...], letter: str) -> tuple[str, ...]:
-        return tuple(f"{name}__m{k}" for name in lettered(names, letter) for k in range(size))
-
-    first = model.first_override
+    first, memory = model.first_override, Memory(size, model.messages, model.actions)
     return derive(
         model,
         state_of=np.arange(states).repeat(size),
         action_of=np.arange(actions).repeat(size),
         message_of=np.arange(messages).repeat(size),
         name=f"{model.name} with memory {size}",
-        states=named(model.states, "s"),
-        actions=named(model.actions, "a"),
-        messages=named(model.messages, "o"),
+        states=beside_memory(model.states, "s", size),
+        actions=memory.columns,
+        messages=memory.rows,
         start=np.kron(model.start, np.arange(size) == 0),
         transitions=spread(model.transitions, writes=True),
         emissions=spread(model.emissions, writes=False),
         first_override=None if first is None else sparse.kron(first, sparse.eye_array(size)),
-        memory=Memory(size, model.messages, model.actions),
+        memory=memory,
     )
 
 
@@ -88,6 +117,34 @@ def _previous_action(model: Model) -> Model:
     )
 
 
+def _check_growth(
+    first: sparse.coo_array, outcomes: Outcomes, leaving: list[Indices], length: int, actions: int
+) -> None:
+    """Refuse a history that is too long without listing it: count the sequences of messages by the states they can end in."""
+
+    def by_message(states: Indices, messages: Indices) -> list[frozenset[int]]:
+        sets = defaultdict(set)
+        for state, message in zip(states.tolist(), messages.tolist(), strict=True):
+            sets[message].add(state)
+        return list(map(frozenset, sets.values()))
+
+    @functools.cache
+    def following(states: frozenset[int]) -> list[frozenset[int]]:
+        steps = np.concatenate([leaving[state] for state in states])
+        return by_message(outcomes.next_state[steps], outcomes.message[steps])
+
+    sequences, total, entries = Counter(by_message(first.row, first.col)), 0, 0
+    for _ in range(length):
+        longer: Counter[frozenset[int]] = Counter()
+        for states, count in sequences.items():
+            total += count * len(states)
+            entries += count * sum(len(leaving[state]) for state in states)
+            check_sizes(total, actions, 1, entries)
+            for after in following(states):
+                longer[after] += count
+        sequences = longer
+
+
 def _history(model: Model, length: int) -> Model:
     """Only histories that can occur become messages."""
     if length == 1:
@@ -100,6 +157,7 @@ def _history(model: Model, length: int) -> Model:
 
     first = sparse.coo_array(model.first_messages.multiply(model.start[:, None]))
     first.eliminate_zeros()
+    _check_growth(first, outcomes, leaving, length, actions)
     # A new state is (old state, oldest message, ..., newest message).
     found = [(int(s), *(BLANK,) * (length - 1), int(m)) for s, m in zip(first.row, first.col, strict=True)]
     number = {state: index for index, state in enumerate(found)}
@@ -133,5 +191,5 @@ def _history(model: Model, length: int) -> Model:
         transitions=sparse.coo_array((outcomes.probability[steps], (rows, targets)), shape=(actions * size, size)),
         emissions=sparse.eye_array(len(messages), format="csr")[np.tile(seen, actions)],
         first_override=None,
-        history_length=model.history_length + length - 1,
+        histories=histories,
     )

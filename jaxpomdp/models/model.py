@@ -4,16 +4,17 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 
 from jaxpomdp.checks.arguments import checked_offers, whole_number
-from jaxpomdp.models import arrays, gymnasium_table
+from jaxpomdp.models import arrays, functions, gymnasium_table
 from jaxpomdp.models.rows import (
     MAX_ENTRIES,
     MAX_OUTCOMES,
@@ -24,10 +25,10 @@ from jaxpomdp.models.rows import (
     mean_over_actions,
     normalised,
     row_indices,
-    table_reward,
 )
-from jaxpomdp.objectives import Objective
+from jaxpomdp.objectives import Objective, chosen
 from jaxpomdp.policy import Memory
+from jaxpomdp.storage.conventions import Conventions
 
 FIRST_MESSAGES = ("least-informative", "mean", "none")
 
@@ -38,6 +39,20 @@ class Origin(NamedTuple):
     inner: "Model"
     wrap: Callable[..., "Model"]
     arguments: tuple
+
+
+class Annotations(NamedTuple):
+    """What a PRISM or DRN file says beside the model, for exports."""
+
+    query: str | None = None  # The property.
+    labels: Mapping[str, Bool[np.ndarray, " states"]] = {}
+    rewards: Mapping[str, Float[np.ndarray, "actions states"]] = {}
+
+    def mapped(self, state_of: Indices, action_of: Indices) -> "Annotations":
+        labels = {name: states[state_of] for name, states in self.labels.items()}
+        return Annotations(
+            self.query, labels, {name: paid[action_of][:, state_of] for name, paid in self.rewards.items()}
+        )
 
 
 class Outcomes(NamedTuple):
@@ -75,13 +90,15 @@ class Model:
     must_end: bool = False  # An episode that never ends is worth -∞, whatever it pays.
     first_message: str = FIRST_MESSAGES[0]  # The rule for it, or "given".
     first_override: sparse.csr_array | None = None
+    annotations: Annotations = Annotations()
+    conventions: Conventions = Conventions()
     # Wrappers set these. A state that is terminal stays so when a memory beside it can still change.
     origin: Origin | None = None
     terminal_override: Bool[np.ndarray, " states"] | None = None
     ends: Bool[np.ndarray, " states"] | None = None  # A step from here completes an episode and starts the next.
     cuts: Bool[np.ndarray, " states"] | None = None  # A step from here cuts an episode short and starts the next.
     memory: Memory | None = None
-    history_length: int = 1
+    histories: Int[np.ndarray, "messages length"] | None = None  # What `with_history` shows, oldest first.
 
     @property
     def num_states(self) -> int:
@@ -100,9 +117,20 @@ class Model:
         return self.memory.size if self.memory else 1
 
     @property
+    def names(self) -> Memory:
+        """The task's own messages and actions, and the memory beside them."""
+        return self.memory or Memory(1, self.messages, self.actions)
+
+    @property
     def has_episodes(self) -> bool:
         """Whether restarts have been added."""
         return self.ends is not None or self.cuts is not None
+
+    @property
+    def restarts(self) -> Bool[np.ndarray, " states"]:
+        """The states from which a step starts the next episode."""
+        marked = [marks for marks in (self.ends, self.cuts) if marks is not None]
+        return np.any([np.zeros(self.num_states, bool), *marked], axis=0)
 
     def __repr__(self) -> str:
         return (
@@ -212,10 +240,8 @@ class Model:
     @functools.cached_property
     def hash(self) -> str:
         """SHA-256 of the numbers that a learner's run depends on. Names and comments do not count."""
-        paid = self._paid_on_arrival()
-        return self.digest((reward for _, reward in self.paid(self.moves())) if paid is None else [paid])
-
-    def digest(self, rewards: Iterable[np.ndarray]) -> str:
+        paid = None if self.conventions.all_rewards_count else self._paid_on_arrival()
+        rewards = (reward for _, reward in self.paid(self.moves())) if paid is None else [paid]
         digest = hashlib.sha256(self.start.astype("<f8").tobytes())
         for table in self.transitions, self.emissions, self.first_messages:
             for integers in table.shape, table.indptr, table.indices:
@@ -250,53 +276,113 @@ class Model:
         name: str = "model",
         offered: ArrayLike | None = None,
         time_limit: int | None = None,
+        terminal: ArrayLike | None = None,
+        first_messages: ArrayLike | None = None,
+        objective: Objective | str | None = None,
+        must_end: bool = False,
     ) -> "Model":
         """Build a model from NumPy or JAX arrays. If one is traced, the model is good for exact values alone.
 
         Args:
-            transitions: T[a, s, s'].
-            observations: O[a, s', m], or O[s', m] for all actions, or None if the message is the state.
-            rewards: R[a, s], R[a, s, s'] or R[a, s, s', m]. An axis of length 1 stands for all.
+            transitions: T[a, s, s'], or a list with a sparse matrix for each action.
+            observations: O[a, s', m], or O[s', m] for all actions, dense or sparse. None if the message is the state.
+            rewards: R[a, s], R[a, s, s'] or R[a, s, s', m]. An axis of length 1 stands for all. R[a, s, s'] may
+                be a list of sparse matrices too.
             start: P(s), uniform if left out.
+            states, actions, messages, name: names.
+            discount: what the model states, as a file does.
             offered: [message, action], true where a policy may choose the action. T's rows for others may be 0.
             time_limit: the steps after which an episode is cut.
+            terminal: [state], true where an episode ends. By default where no action leaves and the best pays nothing.
+            first_messages: P(first message | first state), as [state, message]. By default from `observations`.
+            objective: the default one, if it is not to be chosen from the arrays.
+            must_end: an episode that never ends is worth -∞, whatever it pays.
         """
-        moves, seen, paid, first = arrays.checked(transitions, observations, rewards, start)
-        names: dict[str, Any] = {
-            "actions": arrays.named("actions", actions, len(moves)),
-            "messages": arrays.named(
-                "messages", states if observations is None and messages is None else messages, seen.shape[2]
-            ),
-            "discount": discount,
-            "time_limit": time_limit,
-        }
-        if not isinstance(moves, np.ndarray):
-            if offered is not None:
-                raise ValueError("A model of traced arrays must offer every action.")
-            moves, seen, first = (rows / rows.sum(axis=-1, keepdims=True) for rows in (moves, seen, first))
-            return arrays.TracedModel(moves, seen, paid, first, **names)  # type: ignore[return-value]
-        return checked_model(
+        if arrays.is_traced(transitions, observations, rewards, start):
+            if must_end or any(given is not None for given in (offered, terminal, first_messages)):
+                raise ValueError("A model of traced arrays takes no offered, terminal, first_messages or must_end.")
+            return arrays.traced_model(
+                transitions,
+                observations,
+                rewards,
+                start,
+                actions,
+                messages or (None if observations is not None else states),
+                discount,
+                time_limit,
+            )  # type: ignore[return-value]
+        moves, seen, reward, first = arrays.tables(transitions, observations, rewards, start)
+        if terminal is not None:
+            arrays.check_shape("terminal", terminal := np.array(terminal, bool), first.shape, "[state]")
+        model = checked_model(
             states=arrays.named("states", states, len(first)),
+            actions=arrays.named("actions", actions, moves.shape[0] // len(first)),
+            messages=arrays.named(
+                "messages", states if observations is None and messages is None else messages, seen.shape[1]
+            ),
             start=first,
-            transitions=moves.reshape(-1, len(first)),
-            emissions=seen.reshape(len(moves) * len(first), seen.shape[2]),
-            reward=table_reward(paid),
+            transitions=moves,
+            emissions=seen,
+            reward=reward,
             name=name,
+            discount=discount,
             offered=offered,
-            **names,
+            time_limit=time_limit,
+            terminal_override=terminal,
+            objective=chosen(objective, None, discount),
+            must_end=must_end,
         )
+        return model if first_messages is None else model.with_first_messages(first_messages)
+
+    @staticmethod
+    def from_functions(
+        start: Mapping[Any, float],
+        actions: Iterable[Hashable],
+        step: functions.Step,
+        observe: Callable[[Any], Mapping[Any, float]] | None = None,
+        *,
+        discount: float | None = None,
+        name: str = "model",
+        time_limit: int | None = None,
+    ) -> "Model":
+        """Build the states that can be reached. States, actions and messages are any hashable values.
+
+        Args:
+            start: maps states to their chances.
+            actions: all of them.
+            step: step(state, action) yields (chance, next state, reward) for each outcome.
+            observe: observe(state) maps messages to their chances, or gives the one message. Without it the state is seen.
+            discount, name, time_limit: as for `from_arrays`.
+        """
+        parts = functions.parts(start, actions, step, observe)
+        return checked_model(**parts, discount=discount, name=name, time_limit=time_limit)
 
     def to_arrays(self) -> dict[str, Any]:
-        """Dense `transitions`, `observations`, `rewards` and `start`, for `Model.from_arrays(**arrays)`."""
+        """Dense `transitions`, `observations`, `rewards` and `start`, for `Model.from_arrays(**arrays)`.
+
+        It also has each further argument without which some policy's value would change.
+        """
+        if self.has_episodes:
+            warnings.warn(
+                f"{self.name}: as arrays its restarts are ordinary moves, so it has no episodes.", stacklevel=2
+            )
         sizes = (self.num_actions, self.num_states, self.num_states, self.num_messages)
         paid = [size if used else 1 for size, used in zip(sizes, self.reward.depends_on, strict=True)]
         check_sizes(1, 1, 1, max(math.prod(sizes[:2]) * max(sizes[2:]), math.prod(paid)))
+        plain = dataclasses.replace(self, terminal_override=None, first_override=None, first_message=FIRST_MESSAGES[0])
+        further = {name: getattr(self, name) for name in ("discount", "offered", "time_limit", "objective")}
+        if self.must_end:
+            further["must_end"] = True
+        if (self.terminal != plain.terminal).any():
+            further["terminal"] = self.terminal.copy()
+        if (self.first_messages != plain.first_messages).nnz:
+            further["first_messages"] = self.first_messages.toarray()
         return {
             "transitions": self.transitions.toarray().reshape(sizes[:3]),
             "observations": self.emissions.toarray().reshape(*sizes[:2], -1),
             "rewards": self.reward.at(*np.indices(paid).reshape(4, -1)).reshape(paid),
             "start": self.start.copy(),
-        }
+        } | {name: value for name, value in further.items() if value is not None}
 
     @staticmethod
     def from_gymnasium(
@@ -310,7 +396,7 @@ class Model:
 
         Args:
             environment: its id, the environment, or a function that makes it.
-            mask: turns a state into a message. Without it the state is seen.
+            mask: turns an observation into a message. Without it each observation is one.
             time_limit: True for the task's own, False for none, or a number of steps.
             action_mask: offer only the actions that the task's own mask allows, if it has one.
         """

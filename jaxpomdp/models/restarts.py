@@ -8,9 +8,10 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 
 from jaxpomdp.checks.arguments import whole_number
-from jaxpomdp.models.derived import derive, lettered, rewrapped, wrapped
+from jaxpomdp.models.derived import derive, rewrapped, wrapped
 from jaxpomdp.models.model import Model, require_model
 from jaxpomdp.models.rows import Indices, Reward, canonical, check_sizes, mean_over_actions, reached
+from jaxpomdp.policy import lettered
 
 Restart = bool | int
 
@@ -39,7 +40,34 @@ def with_episodes(model: Model, restart: Restart = True) -> Model:
     return rewrapped(model, lambda inner: dataclasses.replace(inner, time_limit=limit))
 
 
+def _with_opening_states(model: Model) -> Model:
+    """Where a first message is not drawn as later ones are, episodes open in twins of the first states, which show it."""
+    states, actions, first = model.num_states, model.num_actions, np.flatnonzero(model.start)
+    rows = np.arange(actions)[:, None] * states
+    if abs(model.emissions[(rows + first).ravel()] - model.first_messages[np.tile(first, actions)]).max() <= 1e-15:
+        return model
+    state_of = np.concatenate([np.arange(states), first])
+    check_sizes(len(state_of), actions, model.num_messages)
+    shown = np.hstack([rows + np.arange(states), np.tile(actions * states + first, (actions, 1))])
+    moves = model.transitions[(rows + state_of).ravel()]
+    names = lettered(model.states, "s")
+    return derive(
+        model,
+        state_of=state_of,
+        action_of=np.arange(actions),
+        message_of=np.arange(model.num_messages),
+        states=(*model.states, *(f"{names[state]}__first" for state in first)),
+        start=np.concatenate([np.zeros(states), model.start[first]]),
+        transitions=sparse.hstack([moves, sparse.csr_array((moves.shape[0], len(first)))]),
+        emissions=sparse.vstack([model.emissions, model.first_messages], format="csr")[shown.ravel()],
+        first_override=model.first_messages[state_of],
+        memory=model.memory,
+    )
+
+
 def _restarted(model: Model) -> Model:
+    if (model.terminal.any() or model.time_limit) and not model.conventions.restarts_peek:
+        model = _with_opening_states(model)
     if model.terminal.any():
         model = dataclasses.replace(
             model,

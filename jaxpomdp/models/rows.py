@@ -89,6 +89,15 @@ def sparse_reward(table: sparse.csr_array) -> Reward:
     return Reward(functools.partial(_look_up_move, table), (True, True, True, False))
 
 
+def merged_outcomes(
+    cells: tuple[Indices, Indices], chances: np.ndarray, rewards: np.ndarray, shape: tuple[int, int]
+) -> tuple[sparse.csr_array, Reward]:
+    """T and R from a list of outcomes. Those that differ only in their reward become one, which pays their mean."""
+    moves = canonical(sparse.coo_array((chances, cells), shape=shape))
+    paid = canonical(sparse.coo_array((chances * rewards, cells), shape=shape)).multiply(moves.power(-1))
+    return moves, sparse_reward(sparse.csr_array(paid))
+
+
 def _look_up_move(table: sparse.csr_array, action: Indices, state: Indices, after: Indices, _: Indices) -> np.ndarray:
     return table[action * table.shape[1] + state, after] if len(action) else np.zeros(0)
 
@@ -104,3 +113,15 @@ def canonical(table: np.ndarray | sparse.sparray) -> sparse.csr_array:
 def reached(moves: sparse.sparray, start: np.ndarray) -> Bool[np.ndarray, " states"]:
     """The states that some path leads to, from those where `start` is not 0."""
     return np.isfinite(csgraph.dijkstra(moves, indices=np.flatnonzero(start), unweighted=True, min_only=True))
+
+
+class RowSampler:
+    """Draws a column from each of the given rows of a table, in proportion to its entries."""
+
+    def __init__(self, table: sparse.csr_array) -> None:
+        self._table, self._below = table, np.concatenate([[0], np.cumsum(table.data)])
+
+    def __call__(self, rows: Indices | int, rng: np.random.Generator) -> Indices:
+        first, stop = self._table.indptr[rows], self._table.indptr[rows + 1]
+        level = self._below[first] + rng.random(np.shape(rows)) * (self._below[stop] - self._below[first])
+        return self._table.indices[np.minimum(self._below.searchsorted(level, "right"), stop) - 1]

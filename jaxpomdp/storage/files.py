@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -14,7 +15,9 @@ PARTIAL = ".partial"
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Open a scratch file that replaces `path` once it is whole and on disk."""
-    scratch = Path(f"{os.fspath(path)}.{os.getpid()}{PARTIAL}")
+    scratch = Path(
+        f"{os.fspath(path)}.{uuid.uuid4().hex[:8]}{PARTIAL}"
+    )  # Machines that share a folder may share ids of processes.
     try:
         with scratch.open("wb") as file:
             yield file

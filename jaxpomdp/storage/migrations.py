@@ -3,8 +3,11 @@
 A migration knows the old version by itself. It calls nothing else in the package, since all of that may change.
 """
 
+import contextlib
+import json
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,6 +74,19 @@ def _checkpoint_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     }, new
 
 
+def _recipe_1(info: Header) -> Header:
+    """A run could be stopped between saving its result and its search. Its name and notes tell how to pose its model."""
+    pattern = r"(.*?)( with previous action)?(?: with history (\d+))?(?: with memory (\d+))?"
+    name, previous, history, memory = re.fullmatch(pattern, info["model"], re.DOTALL).groups()  # type: ignore[union-attr]
+    limit = re.search(r"after ([\d,]+) steps", " ".join(info["notes"]))
+    return {
+        "name": name,
+        "wrappers": {"previous_action": bool(previous), "history": int(history or 1), "memory": int(memory or 1)},
+        "restarts": [int(limit[1].replace(",", ""))] if limit else [True, False],
+        "conventions": {"absorbing_states_end": True, "all_rewards_count": True, "restarts_peek": True},
+    }
+
+
 def _result_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     curve, size = arrays["curve"], header["info"]["memory"]
     unknown = {
@@ -82,11 +98,46 @@ def _result_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     plain = [[name.rpartition("__m")[0] for name in header[names][::size]] for names in ("messages", "actions")]
     info = header["info"] | {"revisions": [[0, 1]], "copies": 1, "steps_asked": int(arrays["steps"][-1])}
     info["first_message"] = "mean" if info["exact"] else None
+    if header["reference"] is None and info["exact"]:
+        info["unsearched"] = _recipe_1(info)
     return header | {
         "objective": ["average", 1.0, "reward"],
         "memory": [size, *plain] if size > 1 else None,
         "info": info,
     }, new
+
+
+def _identity_2(identity: Header) -> Header:
+    if "runs" in identity:
+        return {"runs": {part: _identity_2(inner) for part, inner in identity["runs"].items()}}
+    first = identity["format_1"]
+    conventions = {"absorbing_states_end": first, "all_rewards_count": first, "restarts_peek": True}
+    return {name: identity[name] for name in identity.keys() - {"format_1"}} | {
+        "conventions": conventions,
+        "encoder": None,
+    }
+
+
+def _with_identity_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    return header | {"identity": _identity_2(header["identity"])}, arrays
+
+
+def listed_digest(path: Path) -> str | None:
+    """What a report of release 0.2 or 0.3 noted of a file that it wrote."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return json.loads(path.with_name(".jaxpomdp-report.json").read_bytes())[path.name]
+    return None
+
+
+def _policy_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """It stated no memory, which shows only in names such as wall__m0, wall__m1."""
+    lists = {key: [str(name) for name in header[key]] for key in ("messages", "actions") if key in header}
+    last = re.fullmatch(r".*__m([0-9]{1,4})", lists["actions"][-1], re.DOTALL) if len(lists) == 2 else None
+    size = int(last[1]) + 1 if last else 1
+    plain = {key: [name.rpartition("__m")[0] for name in names[::size]] for key, names in lists.items()}
+    if size > 1 and all([f"{name}__m{k}" for name in plain[key] for k in range(size)] == lists[key] for key in lists):
+        return header | plain | {"memory": size}, arrays
+    return header | {"memory": 1}, arrays
 
 
 def _default_policy_1(arrays: Arrays) -> np.ndarray:
@@ -111,10 +162,11 @@ def _default_policy_1(arrays: Arrays) -> np.ndarray:
 
 # For each kind of file, the step from each old version to the one after it.
 STEPS: dict[str, dict[int, Callable[[Header, Arrays], tuple[Header, Arrays]]]] = {
-    "run": {1: _run_1},
-    "checkpoint": {1: _checkpoint_1},
+    "run": {1: _run_1, 2: _with_identity_2},
+    "checkpoint": {1: _checkpoint_1, 2: _with_identity_2},
     "result": {1: _result_1},
-    "policy": {},
+    "policy": {1: _policy_1},
+    "share": {},  # Lasts only while a distributed run does.
 }
 
 

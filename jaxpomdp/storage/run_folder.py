@@ -29,11 +29,7 @@ def claimed(folder: Path, identity: dict[str, Any], **plan: Any) -> Iterator[dic
     with lock:
         if (folder / MANIFEST).exists():
             manifest = read_manifest(folder)
-            if found := list(differences(manifest["identity"], identity)):
-                raise ValueError(
-                    f"{folder} holds a different run ({'; '.join(found[:3])}). "
-                    "Nothing was changed. Repeat that run's command to go on with it, or use another folder."
-                )
+            check_same(folder, manifest["identity"], identity)
         elif (folder / RESULT).exists() or any(folder.glob(CHECKPOINTS)):
             raise ValueError(f"{folder} holds results but no {MANIFEST}. Nothing was changed. Use another folder.")
         else:
@@ -44,6 +40,14 @@ def claimed(folder: Path, identity: dict[str, Any], **plan: Any) -> Iterator[dic
             for leftover in folder.glob(f"{name}.*{PARTIAL}"):
                 leftover.unlink(missing_ok=True)
         yield manifest
+
+
+def check_same(folder: Path, stored: dict[str, Any], identity: dict[str, Any]) -> None:
+    if found := list(differences(stored, identity)):
+        raise ValueError(
+            f"{folder} holds a different run ({'; '.join(found[:3])}). "
+            "Nothing was changed. Repeat that run's command to go on with it, or use another folder."
+        )
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -79,6 +83,8 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
             yield from differences(old["runs"][part], new["runs"][part])
     else:
         yield from _unequal(["objective", "discount", "time_limit"], old, new)
+        if old["encoder"] and new["encoder"] and old["encoder"] != new["encoder"]:
+            yield "its messages are others, which jaxpomdp.load_encoder gives"
         # Where the traces of a user's code cannot be compared, an environment is known by its behaviour.
         traced = old["traced_by"] == new["traced_by"]
         if old["model"] != new["model"] and not (traced and "environment" in old["code"].keys() & new["code"].keys()):

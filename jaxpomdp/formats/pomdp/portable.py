@@ -11,49 +11,85 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from jaxpomdp.formats.pomdp.tokens import RESERVED
-from jaxpomdp.models.derived import derive, lettered
+from jaxpomdp.exact.problem import default_objective
+from jaxpomdp.formats.pomdp.tokens import RESERVED, is_name, normal
+from jaxpomdp.models.derived import derive
 from jaxpomdp.models.model import FIRST_MESSAGES, Model
-from jaxpomdp.models.rows import Indices, Reward, check_sizes, numbered
-from jaxpomdp.objectives import EPISODE
+from jaxpomdp.models.rows import Indices, Reward, canonical, check_sizes, numbered
+from jaxpomdp.objectives import AVERAGE, EPISODE
+from jaxpomdp.policy import lettered
 
 STRICT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 USUAL_DISCOUNT = 0.95
-TOTALS = {"chance": "The total reward is the property's chance.", "risk": "The total cost is the property's chance."}
+LOWER_IT = "Lower it for a solver that needs less: SARSOP aborts on 1."
+AXES = {"states": "s", "actions": "a", "messages": "o"}
+TOTALS = {
+    "chance": "The total reward is the property's chance.",
+    "risk": "The total reward is minus the property's chance.",
+}
 
 
-def portable(model: Model) -> tuple[Model, list[str]]:
-    """The model, and a sentence for each change, and for each thing that other solvers will not know."""
-    notes = [*_about_first_messages(model), *_about_objective(model)]
-    for change in _with_discount, _with_all_actions, _with_strict_names, _with_steps_counted:
+def portable(model: Model, *, names: bool, strict: bool) -> tuple[Model, list[str]]:
+    """The model as its file will read back, and a sentence for each change and for what other solvers will not know."""
+    notes = [*_about_first_messages(model, strict), *_about_objective(model, strict)]
+    stated, wanted = model.objective, AVERAGE if model.has_episodes else default_objective(model)
+    if not names:
+        model = dataclasses.replace(model, **{axis: numbered(len(getattr(model, axis))) for axis in AXES})  # type: ignore[arg-type]
+    for change in (_with_discount, _with_all_actions, _with_rewards) if strict else ():
         model = change(model, notes)
-    return model, notes
+    model = _with_ends_absorbing(_with_steps_counted(_with_names(model, notes, strict), notes), notes)
+    plain = dataclasses.replace(model, objective=None, origin=None, memory=None, ends=None, cuts=None)
+    is_implied = stated is None and default_objective(plain) == wanted
+    return dataclasses.replace(plain, objective=None if is_implied else wanted), notes
 
 
-def _about_first_messages(model: Model) -> Iterator[str]:
+def _with_ends_absorbing(model: Model, notes: list[str]) -> Model:
+    """A file's terminal states are those that no action leaves, and in which the best action pays nothing."""
+    if (leaving := model.terminal & ~model.absorbing).any():
+        notes.append(f"In {leaving.sum():,} terminal states, what is remembered no longer changes.")
+        rows = np.tile(leaving, model.num_actions)
+        staying = sparse.vstack([sparse.diags_array(1.0 * leaving)] * model.num_actions)
+        model = dataclasses.replace(
+            model, transitions=canonical(sparse.diags_array(1.0 * ~rows) @ model.transitions + staying)
+        )
+    written = dataclasses.replace(model, terminal_override=None)
+    if differing := int((written.terminal != model.terminal).sum()):
+        notes.append(f"The file reads back with other ends of episodes, in {differing:,} states.")
+    return written
+
+
+def _with_rewards(model: Model, notes: list[str]) -> Model:
+    if model.values == "cost":
+        notes.append("Costs are written as negative rewards, since SARSOP ignores 'values: cost'.")
+    return dataclasses.replace(model, values="reward")
+
+
+def _about_first_messages(model: Model, strict: bool) -> Iterator[str]:
     first = model.first_messages[np.flatnonzero(model.start)]
-    if abs(first - first[np.zeros(first.shape[0], int)]).max() > 1e-12:
+    if strict and abs(first - first[np.zeros(first.shape[0], int)]).max() > 1e-12:
         yield "The format has no message before the first action. Here it tells something, which other solvers lack."
-    if model.first_message != FIRST_MESSAGES[0]:
+    if model.first_message != FIRST_MESSAGES[0] or model.first_override is not None:
         yield f"The first message ({model.first_message}) is not written: the file reads back with the default rule."
 
 
-def _about_objective(model: Model) -> Iterator[str]:
-    if model.objective is not None and model.objective.terms in TOTALS:
+def _about_objective(model: Model, strict: bool) -> Iterator[str]:
+    if model.has_episodes:
+        yield "Restarts are written as ordinary moves, so the file has no episodes."
+    if strict and model.objective is not None and model.objective.terms in TOTALS:
         yield TOTALS[model.objective.terms]
-    if model.objective == "average":
+    if strict and model.objective == "average":
         yield "The format cannot ask for the average reward. A discount near 1 comes close."
     if model.must_end:
         yield "The format cannot forbid a policy that never reaches the goal. It pays for its steps, and no more."
 
 
 def _with_discount(model: Model, notes: list[str]) -> Model:
+    if model.discount == 1:
+        notes.append(f"The discount is 1. {LOWER_IT}")
     if model.discount is not None:
         return model
     if model.objective == EPISODE or model.time_limit or (model.objective is None and model.terminal.any()):
-        notes.append(
-            "The discount is written as 1, since an episode's total counts. Lower it for a solver that needs less."
-        )
+        notes.append(f"The discount is written as 1, since an episode's total counts. {LOWER_IT}")
         return dataclasses.replace(model, discount=1.0)
     notes.append(f"The model states no discount, and other solvers need one. It is written as {USUAL_DISCOUNT}.")
     return dataclasses.replace(model, discount=USUAL_DISCOUNT)
@@ -81,14 +117,25 @@ def _paid_instead(
     return reward.at(stand_in[action, state], state, *outcome)
 
 
-def _with_strict_names(model: Model, notes: list[str]) -> Model:
+def _reads_back(words: tuple[str, ...]) -> bool:
+    """Under our own grammar, which takes more than the strict one."""
+    if len(words) > 1 and words == numbered(len(words) + 1)[1:]:
+        return True
+    if len(words) == 1 and words[0].startswith(("(", "[", "{")):
+        return False
+    return all(is_name(word) and word not in RESERVED and normal(word) == word for word in words)
+
+
+def _with_names(model: Model, notes: list[str], strict: bool) -> Model:
     lists: dict[str, Any] = {}
-    for axis, letter in ("states", "s"), ("actions", "a"), ("messages", "o"):
+    for axis, letter in AXES.items():
         old = getattr(model, axis)
-        lists[axis] = new = old if old == numbered(len(old)) else _strict_names(old, letter)
+        lists[axis] = new = (
+            old if old == numbered(len(old)) or (not strict and _reads_back(old)) else _strict_names(old, letter)
+        )
         if changed := [pair for pair in zip(old, new, strict=True) if pair[0] != pair[1]]:
             example = f"{changed[0][0]!r} is {changed[0][1]!r}"
-            notes.append(f"The strict grammar needs new names for {len(changed):,} of the {axis}, in order: {example}.")
+            notes.append(f"The grammar needs new names for {len(changed):,} of the {axis}, in order: {example}.")
     return dataclasses.replace(model, **lists)
 
 

@@ -1,16 +1,18 @@
 """The grammar of a .POMDP file. docs/model-files.md describes it."""
 
 import math
+import re
 
 import numpy as np
 
 from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.formats.errors import ModelFileError
-from jaxpomdp.formats.pomdp.tokens import END, NAME_RULE, RESERVED, Tokens, is_name
+from jaxpomdp.formats.pomdp.tokens import END, NAME_RULE, OBJECTIVE, RESERVED, Tokens, is_name
 from jaxpomdp.formats.rules import ALL, EACH, RuleLog
 from jaxpomdp.formats.source import Source, as_index, is_index, shown
 from jaxpomdp.models.model import Model, checked_model
 from jaxpomdp.models.rows import Reward, check_sizes, numbered
+from jaxpomdp.objectives import NAMES, TERMS, Objective
 
 LISTS = ("states", "actions", "observations")
 PREAMBLE = ("discount", "values", *LISTS)
@@ -70,6 +72,7 @@ class _Reader:
             transitions, emissions = (self.logs[table].rules().matrix() for table in "to")
         rewards = self.logs["r"].rules()
         states, actions, messages = (tuple(self.names[axis]) or numbered(self.sizes[axis]) for axis in LISTS)
+        objective = self.stated_objective()
         try:
             return checked_model(
                 states=states,
@@ -82,10 +85,19 @@ class _Reader:
                 name=source.name,
                 discount=self.discount,
                 values=self.values,
+                objective=objective,
             )
         except ValueError as error:
             has_no_row = str(error).startswith("the transitions") and " sum to 0. " in str(error)
-            raise source.error(None, "row_sum", str(error) + NO_ROW_ADVICE * has_no_row) from None
+            raise source.error(None, "row_sum", str(error) + (NO_ROW_ADVICE if has_no_row else "")) from None
+
+    def stated_objective(self) -> Objective | None:
+        """`save` states it in a comment where the file would otherwise be read for another."""
+        source = self.tokens.source
+        if not (found := re.search(rf"(?m)^{OBJECTIVE} ({'|'.join(NAMES)}) ({'|'.join(TERMS)})[ \t]*$", source.text)):
+            return None
+        with source.blamed(None, "out_of_range"):
+            return Objective(found[1], self.discount if found[1] == "discounted" else 1, found[2])  # type: ignore[arg-type]
 
     def at_heading(self) -> bool:
         """Whether the next words open a statement, known or not."""

@@ -16,6 +16,7 @@ RESERVED = frozenset(
 )
 DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 END = ""
+OBJECTIVE = "# jaxpomdp objective:"  # A comment, since other solvers have no such heading.
 NAME_RULE = (
     "A name is no number and holds no '#'. It may hold ':', '*', ',' and ';' only inside brackets that close, "
     "and a space only after a ',' or ':' there, as in Pump(0, 1)."

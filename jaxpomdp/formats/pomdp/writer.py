@@ -8,14 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxpomdp.formats.pomdp.portable import portable
-from jaxpomdp.formats.pomdp.tokens import NAME_RULE, RESERVED, is_name, normal
+from jaxpomdp.formats.pomdp.tokens import OBJECTIVE
 from jaxpomdp.formats.source import is_packed
 from jaxpomdp.models.model import Model, Outcomes
 from jaxpomdp.models.rows import numbered, row_indices
 from jaxpomdp.storage.files import PathLike, atomic_write
 
 TITLE = "# Converted by jaxpomdp."
-PACKED_NAME = "jaxpomdp-converted.pomdp"
 NOT_HELD = {"first_override": "first messages", "offered": "actions that are not offered", "time_limit": "a time limit"}
 
 
@@ -23,33 +22,29 @@ def save(model: Model, path: PathLike, *, names: bool = True, strict: bool = Fal
     """Write `model` to `path`, gzipped if that ends in .gz, so that it reads back the same.
 
     Args:
+        model, path: what to write, and where.
         names: False writes the lists as counts.
         strict: write the nearest model that other solvers can read, instead of refusing what the format cannot hold.
 
     Returns:
-        What had to change, in sentences, which also head the file. Only `strict` changes anything.
+        What had to change, in sentences, which also head the file.
     """
-    notes: list[str] = []
-    if strict:
-        model, notes = portable(model)
     for field, what in NOT_HELD.items():
         if not strict and getattr(model, field) is not None:
             raise ValueError(f"A .POMDP file cannot hold {what}. Pass strict=True to write the nearest model it can.")
-    heading = [TITLE, *(f"# {note.encode('ascii', 'backslashreplace').decode()}" for note in notes)] * strict
+    written, notes = portable(model, names=names, strict=strict)
+    heading = [f"# {note.encode('ascii', 'backslashreplace').decode()}" for note in notes]
+    heading = [TITLE, *heading] if strict else heading
+    if written.objective is not None:
+        heading.append(f"{OBJECTIVE} {written.objective.name} {written.objective.terms}")
     with atomic_write(path) as raw, contextlib.ExitStack() as stack:
-        file = stack.enter_context(gzip.GzipFile(PACKED_NAME * strict, "wb", 9, raw, 0)) if is_packed(path) else raw
-        file.writelines(f"{line}\n".encode() for line in itertools.chain(heading, _lines(model, names)))
+        file = stack.enter_context(gzip.GzipFile("", "wb", 9, raw, 0)) if is_packed(path) else raw
+        file.writelines(f"{line}\n".encode() for line in itertools.chain(heading, _lines(written)))
     return notes
 
 
-def opening(path: PathLike) -> bytes:
-    """The first bytes of what `strict` writes there. A gzip file is known by the name in its header."""
-    return b"\x1f\x8b\x08\x08\0\0\0\0\x02\xff" + PACKED_NAME.encode() if is_packed(path) else TITLE.encode()
-
-
-def _lines(model: Model, names: bool) -> Iterator[str]:
-    lists = [model.states, model.actions, model.messages]
-    states, actions, messages = lists = lists if names else [numbered(len(words)) for words in lists]
+def _lines(model: Model) -> Iterator[str]:
+    states, actions, messages = lists = model.states, model.actions, model.messages
     if model.discount is not None:
         yield f"discount: {model.discount!r}"
     yield f"values: {'cost' if model.values == 'cost' else 'reward'}"
@@ -85,14 +80,4 @@ def _rewarded_moves(model: Model) -> Iterator[Outcomes]:
 
 
 def _declared(words: tuple[str, ...]) -> str:
-    if words == numbered(len(words)):
-        return str(len(words))
-    if len(words) > 1 and words == numbered(len(words) + 1)[1:]:
-        return " ".join(words)
-    for word in words:
-        if not is_name(word) or word in RESERVED or normal(word) != word or (len(words) == 1 and word[0] in "([{"):
-            raise ValueError(
-                f"A .POMDP file cannot hold the name {word!r}. {NAME_RULE} Nor is it a keyword. "
-                "Rename it, or pass names=False or strict=True."
-            )
-    return " ".join(words)
+    return str(len(words)) if words == numbered(len(words)) else " ".join(words)

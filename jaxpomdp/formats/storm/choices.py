@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jaxpomdp.formats.source import Source
 from jaxpomdp.formats.storm.properties import Question
-from jaxpomdp.models.model import Model, checked_model
+from jaxpomdp.models.model import Annotations, Model, checked_model
 from jaxpomdp.models.rows import Indices, canonical, check_sizes, reached, row_indices, sparse_reward, table_reward
 from jaxpomdp.objectives import AVERAGE, EPISODE
 
@@ -26,8 +26,11 @@ class Choices(NamedTuple):
     broken: States  # A variable has left its range.
     owner: Indices  # Each choice's state,
     action: Indices  # its action,
+    repeated: Bool[np.ndarray, " choices"]  # whether its state has an earlier one with the same label,
     moves: sparse.csr_array  # its next states,
     reward: Float[np.ndarray, " choices"]  # and what it pays, in the property's sign.
+    labels: dict[str, States]
+    structures: dict[str, Float[np.ndarray, " choices"]]  # All the rewards, by name.
 
     def steps(self, leaving: States) -> sparse.csr_array:
         """The moves from state to state that some choice can make out of these."""
@@ -36,7 +39,7 @@ class Choices(NamedTuple):
         return canonical(sparse.coo_array(((self.moves.data > 0) & leaving[origin], cells), (len(self.states),) * 2))
 
 
-def as_model(source: Source, choices: Choices, question: Question) -> Model:
+def as_model(source: Source, choices: Choices, question: Question, query: str | None) -> Model:
     terminal, resting = _settled(choices, question)
     _check(source, choices, question, live=~resting)
     # The goal pays on arrival, so a start that is there already needs a twin from which to arrive.
@@ -70,7 +73,14 @@ def as_model(source: Source, choices: Choices, question: Question) -> Model:
         reward = table_reward(table)
     start = np.pad(choices.initial / choices.initial.sum(), (0, len(twins)))
     start[len(choices.states) :], start[twins] = start[twins], 0
-    objective = question.objective
+    objective, labels, structures = question.objective, dict(choices.labels), {}
+    if question.goal is not None:
+        if "goal" in labels and (labels["goal"] != choices.goal).any():
+            labels["model_goal"] = labels["goal"]
+        labels["goal"] = choices.goal
+    for name, pays in choices.structures.items():
+        structures[name] = np.zeros((actions, size))
+        structures[name].flat[row[kept]] = pays[kept]
     with source.blamed(None, "row_sum"):
         return checked_model(
             name=source.name,
@@ -83,6 +93,7 @@ def as_model(source: Source, choices: Choices, question: Question) -> Model:
             reward=reward,
             offered=_offers(source, choices, live=~resting),
             terminal_override=terminal,
+            annotations=Annotations(query, {name: states[state_of] for name, states in labels.items()}, structures),
             objective=objective,
             discount=objective.discount if objective is not None and objective == "discounted" else None,
             time_limit=question.time_limit,
@@ -118,6 +129,11 @@ def _check(source: Source, choices: Choices, question: Question, live: States) -
         for choice in np.flatnonzero(faulty & taken)[:1]:
             action, state = choices.actions[choices.action[choice]], choices.states[choices.owner[choice]]
             raise source.error(None, "out_of_range", f"the action {action!r} in state {state!r} {fault}.")
+    has_lookalike = live & (np.bincount(choices.shows, live)[choices.shows] > 1)
+    for choice in np.flatnonzero(choices.repeated & has_lookalike[choices.owner])[:1]:
+        state, label = choices.states[choices.owner[choice]], choices.actions[choices.action[choice]].rpartition("-")[0]
+        cause = f"state {state!r} has two choices called {label!r}, and other states look like it, so nothing tells"
+        raise source.error(None, "offers", f"{cause} which of their choices are one action. Give each its own label.")
     if question.until_goal and not (live | choices.goal)[choices.initial].any():
         cause = f"no policy ever reaches {question.goal}, so every value is infinite. Check the goal and the constants."
         raise source.error(None, "property", cause)

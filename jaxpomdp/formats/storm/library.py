@@ -33,12 +33,12 @@ def quiet() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def clean_copy(source: Source) -> Iterator[Path]:
+def clean_copy(source: Source, text: str) -> Iterator[Path]:
     """Storm reads only files, and none that has a byte order mark or, in DRN, spaces at the end of a line."""
     with tempfile.TemporaryDirectory(prefix="jaxpomdp-") as folder:
         path = Path(folder, "model")
         with path.open("w", encoding="utf-8") as file:
-            for number, line in enumerate(source.text.split("\n"), 1):
+            for number, line in enumerate(text.split("\n"), 1):
                 source.check_text(line.partition("//")[0], number)
                 file.write(line.rstrip().replace("\N{NO-BREAK SPACE}", " ") + "\n")
         yield path
@@ -57,7 +57,8 @@ def reported(source: Source, kind: str, subject: str = "", remedy: str = "", fir
     except (RuntimeError, ValueError, IndexError, OverflowError, storm().exceptions.StormError) as error:
         text, line = re.sub(r"^\w+Exception: ", "", str(error)), None
         if found := PARSING_ERROR.search(text):
-            line, text = int(found[1]), f"{found[3]} at column {found[2]}" + f" of {shown(found[4])}" * bool(found[4])
+            where = f" of {shown(found[4].partition(' module jaxpomdp_')[0])}" if found[4] else ""
+            line, text = int(found[1]), f"{found[3]} at column {found[2]}{where}"
         elif found := LINE.search(text):
             line, text = first_line + int(found[1]) if 0 < int(found[1]) < 2**31 else None, LINE.sub("", text)
         cause = f"Storm cannot read {subject or 'this'}: {' '.join(text.split())[:300].rstrip('.')}. {remedy}"

@@ -1,37 +1,72 @@
-"""Naming a PRISM model's states and messages by the values of their variables.
+"""What a PRISM model's states show, and their names.
 
-Storm decides which states look alike. But stormpy 2.0 gives no access to what a program declares observable, and its
-valuations of observations repeat the first `observable "name" = ...` for all others, so the names come from the text.
+Storm departs from PRISM's definition twice: it cuts observables to whole numbers, and pays no state reward at a deadlock.
+So it is given an MDP in which each observable is a state reward, and in which every state has one more choice, which
+stays put. The messages are then worked out here, and that choice is kept only at deadlocks.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxpomdp.formats.source import Source
-from jaxpomdp.formats.storm.library import expression
-from jaxpomdp.models.rows import numbered
+import numpy as np
 
 DECLARATION = re.compile(r'\bobservables\b([\w\s,]*?)\bendobservables\b|\bobservable\s*"([^"]*)"\s*=([^;]*);')
-Values = Mapping[str, Sequence[int]]
+KIND = re.compile(r"\bpomdp\b")
+STAY, SHOWN = "jaxpomdp_stay", "jaxpomdp_shown_"
+Values = Mapping[str, Sequence[Any]]
 
 
-def declared(source: Source) -> dict[str, str]:
-    """The text of each observable, by its name."""
-    found: dict[str, str] = {}
-    for variables, name, text in DECLARATION.findall(re.sub(r"//.*", "", source.text)):
-        found |= {name: " ".join(text.split())} if name else {word: word for word in re.findall(r"\w+", variables)}
-    return found
+class Observables:
+    def __init__(self, text: str) -> None:
+        self._code = re.sub(r"//.*", "", text)
+        self.is_pomdp = bool(KIND.search(re.sub(r'"[^"]*"', "", self._code)))
+        self.declared: list[tuple[str, str]] = []  # The name and the text of each.
+        for variables, name, expression in DECLARATION.findall(self._code):
+            words = re.findall(r"\w+", variables)
+            self.declared += [(name, " ".join(expression.split()))] if name else list(zip(words, words, strict=True))
+        self._conditions: set[int] = set()
 
+    def as_mdp(self, parses: Callable[[str], bool]) -> str:
+        """Every line stays where it was. Only a number can be a reward, so what does not parse as one is a condition."""
+        plain = KIND.sub("mdp", DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), self._code), 1)
+        plain += f" module {STAY} [{STAY}] true -> true; endmodule"
+        if not parses(plain):
+            return plain
+        structures = []
+        for index, (_, expression) in enumerate(self.declared):
+            structure = f' rewards "{SHOWN}{index}" true : ({expression}); endrewards'
+            if not parses(plain + structure):
+                self._conditions.add(index)
+                structure = structure.replace("; endrewards", " ? 1 : 0; endrewards")
+            structures.append(structure)
+        return plain + "".join(structures)
 
-def spelt_out(property: str, observables: Mapping[str, str], program: Any) -> str:
-    """PRISM lets an observable stand in a property as a label does. Storm does not."""
+    def spelt_out(self, property: str, program: Any) -> str:
+        """PRISM lets an observable stand in a property as a label does. Storm does not."""
+        texts = dict(self.declared)
 
-    def replace(found: re.Match) -> str:
-        is_observable = found[1] in observables and not program.has_label(found[1])
-        return f"({observables[found[1]]})" if is_observable else found[0]
+        def replace(found: re.Match) -> str:
+            is_observable = found[1] in texts and not program.has_label(found[1])
+            return f"({texts[found[1]]})" if is_observable else found[0]
 
-    return re.sub(r'\{[^}]*\}|"([^"]*)"', replace, property)
+        return re.sub(r'\{[^}]*\}|"([^"]*)"', replace, property)
+
+    def values(self, built: Any) -> np.ndarray:
+        """As [state, observable]."""
+        columns = [built.reward_models[f"{SHOWN}{index}"].state_rewards for index in range(len(self.declared))]
+        return np.array(columns).reshape(-1, built.nr_states).T + 0.0
+
+    def message_names(self, values: np.ndarray) -> tuple[str, ...]:
+        """From one row of `values` for each message."""
+
+        def spelt(index: int, value: float) -> bool | int | float:
+            return bool(value) if index in self._conditions else int(value) if value % 1 == 0 else value
+
+        columns = zip(self.declared, values.T.tolist(), strict=True)
+        return names(
+            {name: [spelt(index, value) for value in column] for index, ((name, _), column) in enumerate(columns)}
+        )
 
 
 def state_values(built: Any, program: Any) -> Values:
@@ -42,35 +77,14 @@ def state_values(built: Any, program: Any) -> Values:
     return {name: valuations.get_values_states(variables[name]) for name in sorted(declared)}
 
 
-def message_names(observables: Mapping[str, str], program: Any, values: Values, states: list[int]) -> tuple[str, ...]:
-    """`states` has one for each message. Where names cannot be had, numbers serve."""
-    manager = program.expression_manager
-
-    def evaluated(text: str) -> list[int]:
-        if text in values:
-            return [values[text][state] for state in states]
-        formula, results = expression(text, program), {}
-        variables = list(formula.get_variables())
-        keys = [tuple(values[variable.name][state] for variable in variables) for state in states]
-        for key in set(keys):
-            literals = (manager.boolean(own) if isinstance(own, bool) else manager.integer(own) for own in key)
-            closed = formula.substitute(dict(zip(variables, literals, strict=True)))
-            results[key] = closed.evaluate_as_bool() if formula.has_boolean_type() else closed.evaluate_as_int()
-        return [results[key] for key in keys]
-
-    try:
-        found = names({name: evaluated(text) for name, text in observables.items()})
-    except RuntimeError:  # A model may use a name, such as F, that is an operator to the parser of properties.
-        found = ()
-    return found if len(set(found)) == len(states) else numbered(len(states))
-
-
 def names(values: Values) -> tuple[str, ...]:
     """Such as "x=2,lit". What is false goes unsaid, unless nothing else is left to say."""
     nothing = ",".join(f"!{name}" for name in values)
     return tuple(
         ",".join(
-            name if own is True else f"{name}={own}" for name, own in zip(values, row, strict=True) if own is not False
+            name if value is True else f"{name}={value}"
+            for name, value in zip(values, row, strict=True)
+            if value is not False
         )
         or nothing
         for row in zip(*values.values(), strict=True)

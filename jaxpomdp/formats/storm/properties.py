@@ -9,8 +9,7 @@ from jaxpomdp.objectives import Objective
 
 FORMS = (
     "The forms are Pmax=? or Pmin=? of [F goal], [safe U goal], [F<=k goal] or [safe U<=k goal]; Rmax=? or Rmin=? of "
-    "[F goal], [C], [C<=k], [Cdiscount=g] or [LRA]; and Tmin=? or Tmax=? of [F goal]. "
-    "The chance of [G safe] is 1 minus that of [F !safe]."
+    "[F goal], [C], [C<=k], [Cdiscount=g] or [LRA]; and Tmin=? or Tmax=? of [F goal]."
 )
 SYNTAX = """Check its names, and keep a label's double quotes from the shell, as in --property 'Pmax=? [F "goal"]'."""
 
@@ -33,6 +32,10 @@ class Question(NamedTuple):
         return self.operator != "P" and self.goal is not None
 
     @property
+    def labels(self) -> list[str]:
+        return re.findall(r'"([^"]*)"', " ".join(map(str, self.conditions)))
+
+    @property
     def conditions(self) -> list[Any]:
         return [formula for formula in (self.safe, self.goal) if formula is not None]
 
@@ -40,6 +43,12 @@ class Question(NamedTuple):
 def asked(source: Source, text: str | None, program: Any = None) -> Question:
     if text is None:
         return Question("R", None)
+    bare = re.sub(r'"[^"]*"', '""', text)
+    if re.search(r"\bfilter\s*\(", bare):  # Storm would drop it.
+        raise source.error(None, "property", "a filter is not supported. Values are from the model's initial states.")
+    if always := re.search(r"\[\s*G\b\s*((?:<=?\s*\w+|\[[^\]]*\])?)", bare):
+        cause = f"G is not supported. The chance of [G{always[1]} safe] is 1 minus that of [F{always[1]} !safe]"
+        raise source.error(None, "property", f"{cause}: ask for that, with min and max swapped.")
     logic = storm().logic
     operators = {
         logic.ProbabilityOperatorFormula: "P",
@@ -85,9 +94,9 @@ def _question(operator: str, formula: Any, program: Any) -> Question | None:
         return question
     if type(path) is logic.CumulativeRewardFormula and (bound := re.fullmatch(r"C<(=?)([^,]*)", str(path))):
         return _bounded(question, expression(bound[2], program), strict=not bound[1])
-    if isinstance(path, logic.BoundedUntilFormula) and (bound := re.search(r" U<(=?)", str(path))):
+    if isinstance(path, logic.BoundedUntilFormula) and (bound := re.search(r" U(<=|<|\[0, )", str(path))):
         question = question._replace(safe=path.left_subformula, goal=path.right_subformula)
-        return _bounded(question, path.upper_bound_expression, strict=not bound[1])
+        return _bounded(question, path.upper_bound_expression, strict=bound[1] == "<")
     return None
 
 

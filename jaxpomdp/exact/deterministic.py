@@ -1,0 +1,87 @@
+"""Searching among the policies that take one action for each message."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxpomdp.exact.budget import Budget, Clock
+from jaxpomdp.exact.chain import MAX_DENSE, Policies, chain_of
+from jaxpomdp.exact.evaluation import tables_for
+from jaxpomdp.exact.outcomes import outcomes
+from jaxpomdp.exact.problem import settled
+from jaxpomdp.exact.search import Found
+from jaxpomdp.models.memory import with_memory, without_memory
+from jaxpomdp.models.model import Model
+from jaxpomdp.objectives import Choice, Objective
+
+
+def best_deterministic_policy(
+    model: Model,
+    discount: float | None = None,
+    *,
+    objective: Choice = None,
+    seconds: float = 5.0,
+    seed: int = 0,
+    near: ArrayLike | None = None,
+    clock: Clock | None = None,
+) -> Found:
+    """The best policy with one action per message: of all of them if `seconds` allows, else by local search.
+
+    The local search changes one message's action at a time, first from the rounding of the policy `near`. The other
+    arguments are as for `best_policy`.
+    """
+    model, goal = settled(model, objective, discount)
+    table = None if near is None else tables_for(model, near)
+    return search_deterministic(without_memory(model), goal, model.memory_size, Budget(seconds, clock), seed, table)
+
+
+def search_deterministic(
+    model: Model, objective: Objective, memory: int, budget: Budget, seed: int, near: np.ndarray | None
+) -> Found:
+    """On a model without memory, for controllers of this size."""
+    chain = chain_of(model, objective)
+    offered, seen = (
+        chain.offered_with(memory),
+        (np.unique(chain.shown.indices)[:, None] * memory + np.arange(memory)).ravel(),
+    )
+    if chain.size * memory <= MAX_DENSE:  # Then a whole batch is solved at once.
+        chain = chain_of(with_memory(model, memory), objective)
+    # A choice counts among the actions that its message offers. Messages that never occur keep their first.
+    menu, options = np.argsort(~offered, axis=1, kind="stable"), offered.sum(axis=1)[seen]
+    cost = chain.cost if chain.offered.shape == offered.shape else chain.followed_cost(memory)
+    batch = int(np.clip(min(budget.left / cost / 20, 2**22 / offered.size), 1, 4096))
+    best_value, best_choice = -np.inf, np.zeros(len(seen), int)
+
+    def tables(choices: np.ndarray) -> Policies:
+        chosen = np.tile(menu[:, :1], (len(choices), 1, 1))
+        chosen[:, seen, 0] = menu[seen, choices]
+        return (chosen == np.arange(offered.shape[1])).astype(float)
+
+    def try_all(choices: np.ndarray) -> np.ndarray:
+        nonlocal best_value, best_choice
+        with budget.clock.uninterrupted():
+            values = outcomes(chain, tables(choices)).value
+        if values.max() > best_value:
+            best_value, best_choice = values.max(), choices[values.argmax()]
+        return values
+
+    if np.log(options).sum() <= np.log(max(budget.left / cost, 1)):
+        count, exhaustive = options.prod(), True
+        for first in range(0, count, batch):
+            if first and budget.clock.stops_work():
+                exhaustive = False
+                break
+            try_all(np.arange(first, min(first + batch, count))[:, None] // (options.cumprod() // options) % options)
+        return Found(float(best_value), tables(best_choice[None])[0], exhaustive)
+    rng, (places, others) = np.random.default_rng(seed), np.nonzero(np.arange(offered.shape[1]) < options[:, None])
+    choice = best_choice = best_choice if near is None else np.take_along_axis(near, menu, 1)[seen].argmax(axis=-1)
+    value = try_all(choice[None])[0]
+    while budget.spend(2 * (min(batch, len(places)) * cost + chain.overhead())):
+        tried = rng.permutation(len(places))[:batch, None]
+        neighbours = np.where(np.arange(len(seen)) == places[tried], others[tried], choice)
+        values = try_all(neighbours)
+        if values.max() > value:
+            choice, value = neighbours[values.argmax()], values.max()
+        else:  # A local maximum: shake the best policy so far, by anything from a little to all of it.
+            shaken = rng.random(len(seen)) < rng.random()
+            choice, value = np.where(shaken, rng.integers(options), best_choice), -np.inf
+    return Found(float(best_value), tables(best_choice[None])[0])
