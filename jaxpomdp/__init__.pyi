@@ -5,7 +5,7 @@ from . import protocols as protocols
 from . import report as report
 from . import schedules as schedules
 from . import simplex as simplex
-from .envs.bins import Bins as Bins
+from .encoders import Bins as Bins
 from .envs.gymnasium import from_gymnasium as from_gymnasium
 from .envs.gymnasium import to_gymnasium as to_gymnasium
 from .envs.gymnax import from_gymnax as from_gymnax
@@ -30,6 +30,7 @@ from .protocols import Environment as Environment
 from .protocols import Learner as Learner
 from .protocols import Transition as Transition
 from .results.result import Result as Result
+from .results.result import load_encoder as load_encoder
 from .results.result import load_result as load_result
 from .results.study import Study as Study
 from .results.study import load_study as load_study

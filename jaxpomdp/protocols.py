@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Key
 
 from jaxpomdp import simplex
+from jaxpomdp.encoders import Encoder
 from jaxpomdp.numerics import streams
 from jaxpomdp.numerics.indexing import NO_INDEX, Index, PerLearner, PerPair, in_range, where
 from jaxpomdp.numerics.streams import Words
@@ -22,6 +23,7 @@ from jaxpomdp.objectives import AVERAGE, Objective
 
 State = Any  # Any pytree of arrays.
 Actor = Callable[[Words, Index], Index]
+Names = tuple[tuple[str, ...], tuple[str, ...]]  # Of messages and of actions.
 Flag = Bool[Array, "*learners"]
 
 
@@ -78,7 +80,8 @@ class Outline:
 class Environment(Protocol):
     """A process that never stops: when an episode ends, `step` starts the next.
 
-    It may also have `offered`, a table [message, action] that is true where the action may be chosen.
+    It may also have `offered`, a table [message, action] that is true where the action may be chosen, and
+    `actions`, their names.
     """
 
     @property
@@ -156,6 +159,19 @@ class BlockEnvironment(abc.ABC):
     def restarted(self, bits: Words, state: State, chosen: Flag) -> State:
         """With a new episode begun for the chosen learners."""
         return where(chosen, self.begin(bits), state)
+
+    @property
+    def encoder(self) -> Encoder | None:
+        """What makes its messages of observations, if that can be stored."""
+        return None
+
+    def names(self) -> Names:
+        """Without the memory that its outline states."""
+        messages, actions = (
+            tuple(map(str, range(count // self.outline.memory))) for count in (self.num_messages, self.num_actions)
+        )
+        named = self.encoder.messages if self.encoder else ()
+        return named if len(set(named)) == len(messages) else messages, actions
 
     @property
     def axes(self) -> dict[str, np.ndarray]:

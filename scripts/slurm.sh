@@ -10,5 +10,5 @@
 #SBATCH --signal=TERM@120
 #SBATCH --requeue
 
-# Whatever the site's defaults, no task is bound to one core, or killed while it saves because another has exited.
-srun --cpu-bind=none --kill-on-bad-exit=0 --wait=0 jaxpomdp train --config "$1" --out "$2" --distributed
+# Whatever the site's defaults, no task is bound to one core.
+srun --cpu-bind=none jaxpomdp train --config "$1" --out "$2" --distributed

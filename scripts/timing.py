@@ -12,11 +12,18 @@ from jaxpomdp.report import Table
 from jaxpomdp.sweeps.options import Options
 from jaxpomdp.sweeps.plan import Plan
 from jaxpomdp.sweeps.run import run
-from jaxpomdp.sweeps.scoring import NoScorer
+from jaxpomdp.sweeps.scoring import RolloutScorer
 from jaxpomdp.sweeps.task import loaded, prepare
 
 Row = dict[str, Any]
 Race = Callable[[int, int], tuple[np.ndarray, float]]  # From learners and steps, to policies and steps a second.
+
+
+class NoScorer(RolloutScorer):
+    """Gives every learner 0, since scoring would take longer than what is timed."""
+
+    def scores(self, tiles: Any, tables: list, pause: Any, *, steps: int) -> dict[str, np.ndarray]:
+        return {"curve": np.zeros(tiles.count)}
 
 
 def unscored(source: Any, learner: Any, learners: int, steps: int, **options: Any) -> jaxpomdp.Result:
@@ -25,7 +32,8 @@ def unscored(source: Any, learner: Any, learners: int, steps: int, **options: An
     chosen = Options(
         seeds=learners, steps=steps, test_steps=int(not isinstance(source, jaxpomdp.Model)), **usual | options
     )
-    return run(Plan(prepare(loaded(source), chosen), learner, chosen), NoScorer(), None)
+    task = prepare(loaded(source), chosen)
+    return run(Plan(task, learner, chosen), NoScorer(task), None)
 
 
 def swept(source: Any, learner: Any, **options: Any) -> Race:

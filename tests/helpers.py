@@ -123,3 +123,9 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def as_json(run, line):
+    code, out, err = run(f"{line} --json")
+    assert code == 0, err
+    return json.loads(out)

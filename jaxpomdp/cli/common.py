@@ -7,17 +7,20 @@ from typing import Any
 import click
 import numpy as np
 
+from jaxpomdp.checks.arguments import checked_policy
+from jaxpomdp.exact.evaluation import uniform_policy
 from jaxpomdp.formats.loading import load
 from jaxpomdp.models import memory as wrappers
 from jaxpomdp.models.first_message import with_first_message
 from jaxpomdp.models.model import Model
 from jaxpomdp.models.restarts import Restart
+from jaxpomdp.models.rows import check_sizes
 from jaxpomdp.objectives import Objective
+from jaxpomdp.policy import Policy, load_policy, matched, memory_in
 from jaxpomdp.report.controller import Controller
 from jaxpomdp.report.tables import Table
 
 MAX_ROWS = 50
-MODEL_FLAGS = ("memory", "previous_action", "history", "property", "constants")
 
 
 def model_of(
@@ -34,6 +37,18 @@ def model_of(
     return wrappers.with_memory(
         wrappers.with_history(model, 1 if history is None else history), 1 if memory is None else memory
     )
+
+
+def model_and_policy(source: str, path: str | None, flags: dict[str, Any]) -> tuple[Model, Policy]:
+    """The model without memory, and the saved policy in the order of its names, or else the uniform one."""
+    model = model_of(source, **flags | {"memory": None})
+    names = model.names._replace(size=flags["memory"] or 1)
+    check_sizes(1, len(names.actions) * names.size, len(names.messages) * names.size)
+    policy: Any = load_policy(path, names) if path else uniform_policy(model)
+    names = names._replace(size=memory_in(policy, names))
+    offered = uniform_policy(model).repeat(names.size, axis=0).repeat(names.size, axis=1) > 0
+    table = checked_policy(matched(policy, names), len(offered), offered.shape[1], offered)
+    return model, Policy.controller(table, names)
 
 
 def restart_choice(restart: int | None, no_restart: bool) -> Restart:
@@ -70,7 +85,7 @@ def print_table(table: Table) -> None:
 def print_policy(controller: Controller) -> None:
     print_table(controller.table())
     if hidden := len(controller.share) - len(controller.reached):
-        click.echo(f"It hardly or never reaches {hidden:,} more row{'s' * (hidden > 1)}, which --json gives.")
+        click.echo(f"It hardly or never reaches {hidden:,} more {'rows' if hidden > 1 else 'row'}, which --json gives.")
 
 
 def objective_fields(objective: Objective, first_message: str | None) -> dict[str, Any]:
@@ -79,10 +94,8 @@ def objective_fields(objective: Objective, first_message: str | None) -> dict[st
 
 
 def objective_facts(objective: Objective, first_message: str | None) -> list[tuple[str, str]]:
-    return [
-        ("objective", f"{objective.name}: {objective.label}"),
-        *[("first message", first_message or "")] * bool(first_message),
-    ]
+    facts = [("objective", f"{objective.name}: {objective.label}")]
+    return [*facts, ("first message", first_message)] if first_message else facts
 
 
 def shown(objective: Objective, value: float, form: str = ".6g") -> str:

@@ -12,14 +12,15 @@ from jaxpomdp.sweeps import options
 DEFAULTS: dict[str, Any] = {
     "models": [],
     "learners": {"default": {}},
-    "memory": None,
-    "history": None,
+    "memory": 1,
+    "history": 1,
     "previous_action": False,
     "property": None,
     "constants": None,
 }
 # Where a run is kept and how it is shown are for the command line alone.
-KEYS = [*DEFAULTS, *(name for name in options.NAMES if name not in ("out", "progress", "checkpoint_seconds"))]
+NOT_KEYS = ("out", "progress", "checkpoint_seconds", "executor", "callback")
+KEYS = [*DEFAULTS, "name", *(name for name in options.NAMES if name not in NOT_KEYS)]
 
 
 def _key(text: str) -> str:
@@ -53,7 +54,7 @@ def read_config(path: str) -> dict[str, Any]:
         raise ValueError(f"{path}: each learner needs a table of its own, as in [learners.sarsa].")
     if not isinstance(config.get("previous_action", False), bool):
         raise ValueError(f"{path}: previous_action must be true or false.")
-    for key in "start", "property", "constants", "objective", "first_message", "layout":
+    for key in "start", "property", "constants", "objective", "first_message", "layout", "name":
         if not isinstance(config.get(key, ""), str):
             raise ValueError(f"{path}: {key} must be text in quotation marks.")
     if "start" in config:

@@ -1,5 +1,6 @@
 """`evaluate`."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -8,14 +9,13 @@ import numpy as np
 from jaxpomdp import exact
 from jaxpomdp.cli import common
 from jaxpomdp.exact.chain import Chain, mixed
-from jaxpomdp.exact.evaluation import tables_for
 from jaxpomdp.exact.problem import pose
 from jaxpomdp.exact.summary import all_values
 from jaxpomdp.formats import policy_graph, recognition
 from jaxpomdp.formats.source import Source, is_index
 from jaxpomdp.models.model import Model
 from jaxpomdp.objectives import Objective
-from jaxpomdp.policy import Policy, read_policy_file
+from jaxpomdp.policy import Policy, load_policy
 from jaxpomdp.report.intervals import LEAST_SEEDS, Interval, median_interval
 from jaxpomdp.report.tables import with_interval
 from jaxpomdp.results.result import load_result
@@ -37,24 +37,16 @@ def _is_result(path: str) -> bool:
         return file.read(len(ZIP_MAGIC)) == ZIP_MAGIC
 
 
-def _policies(path: str, model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """The policies in a file, with the uniform one standing in for each failed learner's, and which those are."""
-    failed = np.array(False)
-    names: dict[str, Any]
-    if _is_result(path):
-        result = load_result(path)
-        failed, names = result.failed, {"messages": result.messages, "actions": result.actions}
-        if failed.all():
-            raise ValueError(f"{path}: every learner failed.")
-        table = np.where(failed[..., None, None], result.learned_policy().table, result.policy)
-    else:
-        names = read_policy_file(path)
-        table = names["policy"]
-    try:  # Names that the file leaves out are the model's.
-        messages, actions = (tuple(map(str, names.get(key, getattr(model, key)))) for key in ("messages", "actions"))
-        return tables_for(model, Policy(table, messages, actions)), failed
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path}: {error}") from None
+def _policies(path: str, model: Model) -> tuple[Policy, np.ndarray]:
+    """The policies in a file, with the median learner's standing in for each failed one's, and which those are."""
+    if not _is_result(path):
+        return load_policy(path, model.names), np.array(False)
+    result = load_result(path)
+    if result.failed.all():
+        raise ValueError(f"{path}: every learner failed.")
+    median = result.learned_policy()
+    table = np.where(result.failed[..., None, None], median.table, result.policy)
+    return dataclasses.replace(median, table=table), result.failed
 
 
 def _graph(argument: str, model: Model) -> tuple[policy_graph.Graph, int] | None:
@@ -101,7 +93,8 @@ def evaluate(
     problem = pose(written, objective, discount if objective in (None, "discounted") else None, choice)
     if discount is None and written.discount != 1:
         discount = written.discount
-    table, failed = exact.uniform_policy(written), np.array(False)
+    table: Any = exact.uniform_policy(written)
+    failed = np.array(False)
     nodes: dict[str, int] = {}
     if policy is not None and (found := _graph(policy, written)):
         (graph, first), start = found, written.start
@@ -128,9 +121,9 @@ def evaluate(
     if nodes:
         best = nodes.get("best_start_node", nodes["start_node"])
         hint = f"  (the discounted value is highest from node {best}: --policy {graph.source.path}:{best})"
-        facts.append(("start node", f"{nodes['start_node']}{hint * (best != nodes['start_node'])}"))
-    if table.ndim > 2:
-        intervals = " (95%)" * (failed.size >= LEAST_SEEDS)
+        facts.append(("start node", str(best) if best == nodes["start_node"] else f"{nodes['start_node']}{hint}"))
+    if failed.ndim:
+        intervals = " (95%)" if failed.size >= LEAST_SEEDS else ""
         facts.append(("learners", f"{failed.size:,}, of which {failed.sum():,} failed; medians{intervals} follow"))
     facts += [
         *common.objective_facts(problem.objective, problem.first_message),

@@ -33,6 +33,13 @@ class Count(click.ParamType):
         return int(number)
 
 
+class Counts(Count):
+    """Several, with commas between them."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return [Count.convert(self, part.strip(), param, ctx) for part in str(value).split(",")]
+
+
 def options(*decorators: Callable) -> Callable:
     def apply(command: Callable) -> Callable:
         for decorator in reversed(decorators):
@@ -44,10 +51,9 @@ def options(*decorators: Callable) -> Callable:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else, on stdout.")
 save_policy = click.option("--save-policy", type=FILE, help="Write the policy to this JSON file.")
-wrappers = options(
-    click.option("--memory", type=Count(1), metavar="K", help="Give the policy K memory states to read and write."),
+MEMORY_HELP, HISTORY_HELP = "Give the policy K memory states to read and write.", "Show the policy the last K messages."
+reading = options(
     click.option("--previous-action", is_flag=True, default=None, help="Show the policy its last action too."),
-    click.option("--history", type=Count(1), metavar="K", help="Show the policy the last K messages."),
     click.option(
         "--first-message",
         type=click.Choice(["least-informative", "mean", "none"], case_sensitive=False),
@@ -55,6 +61,11 @@ wrappers = options(
     ),
     click.option("--property", metavar="TEXT", help="For a PRISM or DRN file: the property that sets the objective."),
     click.option("--constants", metavar="NAME=X,...", help="For a PRISM file: the constants that it leaves open."),
+)
+wrappers = options(
+    click.option("--memory", type=Count(1), metavar="K", help=MEMORY_HELP),
+    click.option("--history", type=Count(1), metavar="K", help=HISTORY_HELP),
+    reading,
 )
 objective = click.option(
     "--objective",
@@ -127,16 +138,44 @@ def evaluate(**arguments: Any) -> None:
 @objectives
 @click.option("--certify", is_flag=True, help="Prove an upper bound with a global solver (needs pyscipopt).")
 @click.option("--gap", default=0.01, show_default=True, help="Certify to within this share of (best - uniform).")
-@click.option("--effort", default=10.0, show_default=True, help="The size of the search, in seconds on a typical core.")
+@click.option("--start", type=FILE, help="A policy file to improve on. It may have less memory.")
+@click.option("--effort", default=20.0, show_default=True, help="The size of the search, in seconds on a typical core.")
 @click.option("--time-limit", type=float, help="Stop after so many seconds. [default: none, but 30 for a proof]")
 @click.option("--seed", type=Count(0), default=0, show_default=True, help="For the search's starting points.")
 @wrappers
 @restarts
 @save_policy
+@click.option("--report", metavar="DIR", help="Draw the value by memory, and the controller (needs matplotlib).")
 @as_json
 def solve(**arguments: Any) -> None:
-    """Search for the best memoryless policy, and bound it."""
+    """Search for the best policy, with each size of memory up to --memory, and bound it."""
     run("solve", "solve", arguments)
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("policy", type=FILE)
+@click.argument("out", type=FILE)
+@objectives
+@restarts
+@wrappers
+def export(**arguments: Any) -> None:
+    """Write a policy as a Graphviz graph (OUT.dot), or the Markov chain that it induces for Storm (OUT.drn)."""
+    run("export", "export", arguments)
+
+
+@cli.command()
+@click.argument("model")
+@click.option("--policy", type=FILE, help="A saved policy, or a JSON list of rows. [default: uniform]")
+@click.option("--steps", type=Count(1), default=20, show_default=True, help="Over all episodes.")
+@click.option("--seed", type=Count(0), default=0, show_default=True, help="For the draws.")
+@click.option("--restart", type=Count(1), help="Cut each episode after N steps.")
+@click.option("--out", "--csv", type=FILE, help="Write the steps as a CSV log, which `estimate` reads.")
+@wrappers
+@as_json
+def simulate(**arguments: Any) -> None:
+    """Sample a policy's steps on a model."""
+    run("simulate", "simulate", arguments)
 
 
 @cli.command()
@@ -164,8 +203,13 @@ def solve(**arguments: Any) -> None:
 @click.option("--out", metavar="DIR", help="Keep checkpoints and the result here. The same command resumes.")
 @click.option("--checkpoint-seconds", type=float, help="Time between checkpoints. [default: 30]")
 @click.option("--test-steps", type=Count(0), help="Steps of the test for being done. [default: a 25th of --steps]")
-@wrappers
+@click.option("--name", help="The task's name in results and reports.")
+@click.option("--memory", type=Counts(1), metavar="K[,K...]", help=f"{MEMORY_HELP} Several sizes make a study.")
+@click.option("--history", type=Counts(1), metavar="K[,K...]", help=HISTORY_HELP)
+@reading
 @restarts
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler (needs distributed).")
+@click.option("--cohort", type=Count(1), help="Learners that are trained together. [default: as many as fit]")
 @click.option("--distributed", is_flag=True, help="Share the work among the processes of srun or mpirun.")
 @click.option("--coordinator", metavar="HOST:PORT", help="Or name the address of process 0 yourself,")
 @click.option("--processes", type=Count(1), help="with the number of processes,")
@@ -173,7 +217,10 @@ def solve(**arguments: Any) -> None:
 @save_policy
 @as_json
 def train(**arguments: Any) -> None:
-    """Train many learners at once, and score each exactly."""
+    """Train many learners at once, and score each exactly.
+
+    A MODEL can also be gymnax:NAME or gymnasium:NAME, which is scored by rollouts.
+    """
     run("train", "train", arguments)
 
 
@@ -190,13 +237,19 @@ def train(**arguments: Any) -> None:
 @objective
 @click.option("--discount", type=float, help="The estimator's discount. [default: chosen from the data]")
 @click.option("--step-size", default=0.1, show_default=True, help="The greedy policy's weight in the improved one.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file leaves it open.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the numbers leave it open.")
+@click.option(
+    "--time-format", metavar="FORMAT", help="For times that are no numbers or ISO 8601, as in '%d.%m.%Y %H:%M'."
+)
 @click.option("--exact-names", is_flag=True, help="Take names such as go, Go and go. as different.")
+@click.option(
+    "--reset-rows/--no-reset-rows", default=None, help="Whether a row after one that is done is only a reset."
+)
 @click.option("--csv", type=FILE, help="Write the table to this CSV file.")
 @save_policy
 @as_json
 def estimate(**arguments: Any) -> None:
-    """Estimate values and a better policy from a CSV log of message, action and reward."""
+    """Estimate values and a better policy from a CSV or Parquet log of message, action and reward."""
     run("estimate", "estimate", arguments)
 
 
@@ -206,6 +259,7 @@ def estimate(**arguments: Any) -> None:
 @click.option(
     "--model", "models", multiple=True, metavar="FILE", help="The model of a result that lacks its reference."
 )
+@click.option("--name", "names", multiple=True, metavar="OLD=NEW", help="Rename a task. OLD is its name or a DIR.")
 @click.option("--format", "formats", multiple=True, type=click.Choice(["png", "pdf", "svg"]), help="[default: all]")
 def report(**arguments: Any) -> None:
     """Make figures, tables and a tidy CSV of finished runs (needs matplotlib)."""

@@ -5,21 +5,31 @@ import warnings
 from typing import Any
 
 import click
+import numpy as np
 
 from jaxpomdp import exact
 from jaxpomdp.checks.extras import optional
-from jaxpomdp.cli import common
+from jaxpomdp.cli import common, signals
+from jaxpomdp.exact.budget import Clock
+from jaxpomdp.exact.chain import chain_of
 from jaxpomdp.exact.problem import pose
 from jaxpomdp.exact.summary import all_values
-from jaxpomdp.policy import Policy
+from jaxpomdp.policy import Policy, load_policy
 from jaxpomdp.report.controller import Controller
+from jaxpomdp.report.tables import Table
+from jaxpomdp.report.writing import solution_files, write_solution
 from jaxpomdp.storage import outputs
+
+QUICK_SECONDS = 0.05  # An exact solve of less than this is made even when the time is up.
+MOST_TEST_SECONDS = 1.0  # For the local-maximum test, whose chain grows as the square of the memory.
 
 
 def solve(
     model: str,
     objective: str | None,
     discount: float | None,
+    memory: int | None,
+    start: str | None,
     deterministic: bool,
     certify: bool,
     gap: float,
@@ -29,6 +39,7 @@ def solve(
     restart: int | None,
     no_restart: bool,
     save_policy: str | None,
+    report: str | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -36,66 +47,96 @@ def solve(
         raise ValueError(f"--gap must be at least 0, not {gap:g}.")
     if certify:
         optional("pyscipopt", "certify")
-    outputs.check_outputs([(save_policy, outputs.POLICY)], [model])
+    outputs.check_outputs([save_policy], [model, start])
+    if report:
+        optional("matplotlib", "plot")
+        outputs.check_outputs(solution_files(report), [model, start], run=report)
     problem = pose(common.model_of(model, **flags), objective, discount, common.restart_choice(restart, no_restart))
-    solution = exact.solve(problem, effort=effort, time_limit=time_limit, seed=seed, gap=gap if certify else None)
-    solved, found = problem.model, solution.deterministic if deterministic else solution.best
-    notes = [*problem.notes, *filter(None, [solution.obstacle])]
+    chain, given = chain_of(problem.model, problem.objective), start and load_policy(start, problem.model.names)
+    clock = Clock(time_limit, progress=True)
+    with signals.ending_early(clock.interrupt):
+        solution = exact.solve(
+            problem, memory=memory, start=given, effort=effort, seed=seed, gap=gap if certify else None, clock=clock
+        )
+        found = solution.deterministic if deterministic else solution.best
+        policy = solution.named(found)
+        if save_policy:
+            with outputs.replacing(save_policy):
+                policy.reduced(chain.rows_used(policy.table)).save(save_policy)
+        fields = _fields(solution, found, has_time=chain.cost < QUICK_SECONDS or clock.left > 10 * chain.cost)
+        notes = _notes(solution)
+        for note in notes:
+            warnings.warn(f"{solution.name}: {note}", stacklevel=1)
+        if as_json:
+            names = {"model": solution.name, "messages": policy.messages, "actions": policy.actions}
+            facts = common.objective_fields(problem.objective, problem.first_message)
+            common.print_json(facts | fields | names | {"policy": policy.table, "notes": notes})
+        else:
+            _print_solution(solution)
+            _print_policy(policy, fields, "deterministic" if deterministic else "stochastic", problem.objective.name)
+        if report:
+            write_solution(solution, report)
+
+
+def _notes(solution: exact.Solution) -> list[str]:
+    notes = [*solution.problem.notes, solution.obstacle, solution.certificate and solution.certificate.obstacle]
     if solution.cut_short:
-        notes.append("The time limit cut the search short, so another run may give another answer.")
-    for note in notes:
-        warnings.warn(f"{solved.name}: {note}", stacklevel=1)
-    policy = Policy(found.policy, solved.messages, solved.actions)
-    if save_policy:
-        policy.save(save_policy)
-    fields: dict[str, Any] = all_values(problem, found.policy)
+        notes.append("The search was cut short, so another run may give another answer.")
+    return [note for note in notes if isinstance(note, str)]
+
+
+def _fields(solution: exact.Solution, found: exact.Found, *, has_time: bool) -> dict[str, Any]:
+    """Without time, what would take another exact solve is left out."""
+    problem, policy = solution.problem, solution.named(found)
+    fields: dict[str, Any] = all_values(problem, policy, known=solution.outcome_of(found), others=has_time)
     fields |= {
         "uniform": solution.uniform,
         "best_stochastic": solution.best.value,
         "best_deterministic": solution.deterministic.value,
         "exhaustive": solution.deterministic.exhaustive,
+        "memory": solution.memory,
+        "value_by_memory": solution.value_by_memory,
         "upper_bound": solution.upper_bound,
+        "informed_bound": solution.informed_bound,
         "fully_observed_bound": solution.fully_observed_bound,
         "proven": solution.proves(found),
-        "local_maximum": bool(exact.is_local_maximum(solved, policy, objective=problem.objective)),
+        "local_maximum": None,
         "cut_short": solution.cut_short,
     }
+    if has_time and chain_of(problem.model, problem.objective).slope_cost(1, policy.memory) < MOST_TEST_SECONDS:
+        fields["local_maximum"] = bool(exact.is_local_maximum(problem.model, policy, objective=problem.objective))
     if solution.certificate:
         fields |= {"gap": solution.certificate.gap, "gap_closed": solution.certificate.closed}
-    if as_json:
-        names = {"model": solved.name, "messages": solved.messages, "actions": solved.actions, "policy": policy.table}
-        common.print_json(
-            common.objective_fields(problem.objective, problem.first_message) | fields | names | {"notes": notes}
-        )
-        return
-    _print_solution(solution)
-    verdict = (
-        "proven optimal"
-        if fields["proven"]
-        else "passes the local-maximum test"
-        if fields["local_maximum"]
-        else "the best found"
-    )
-    click.echo(f"\nThe {'deterministic' if deterministic else 'stochastic'} policy ({verdict}):")
-    common.print_policy(Controller(policy, fields["share"], solved.memory))
-    if "length" in fields:
-        whole = "" if problem.objective == "episode" else f" and return {fields['return_per_episode']:.6g}"
-        last = "can last for ever" if math.isinf(fields["length"]) else f"last {fields['length']:.6g} steps"
-        click.echo(f"\nIts episodes {last}{whole}, and {fields['terminated']:.1%} terminate.")
+    return fields
 
 
 def _print_solution(solution: exact.Solution) -> None:
-    model, objective, pure = solution.problem.model, solution.problem.objective, solution.deterministic
+    objective, pure = solution.problem.objective, solution.deterministic
     search = "exhaustive search" if pure.exhaustive else "local search, not exhaustive"
     facts = [
-        ("model", model.name),
+        ("model", solution.name),
         *common.objective_facts(objective, solution.problem.first_message),
         ("uniform policy", common.shown(objective, solution.uniform)),
         ("best deterministic", f"{common.shown(objective, pure.value)}  ({search})"),
         ("best stochastic found", common.shown(objective, solution.best.value)),
     ]
     if certificate := solution.certificate:
-        gap = f"gap {certificate.gap:.2%}" + "; the solver did not close it" * (not certificate.closed)
+        gap = f"gap {certificate.gap:.2%}" + ("" if certificate.closed else "; the solver did not close it")
         side = "upper" if objective.sign > 0 else "lower"
         facts.append((f"proven {side} bound", f"{common.shown(objective, solution.upper_bound)}  ({gap})"))
+    facts.append(("bound with any memory", common.shown(objective, solution.informed_bound)))
     common.print_facts([*facts, ("bound if state is seen", common.shown(objective, solution.fully_observed_bound))])
+    if solution.memory > 1:
+        rows = [[str(size), common.shown(objective, value)] for size, value in enumerate(solution.value_by_memory, 1)]
+        click.echo()
+        common.print_table(Table(["memory", "best found"], rows))
+
+
+def _print_policy(policy: Policy, fields: dict[str, Any], kind: str, objective: str) -> None:
+    verdict = "passes the local-maximum test" if fields["local_maximum"] else "the best found"
+    click.echo(f"\nThe {kind} policy ({'proven optimal' if fields['proven'] else verdict}):")
+    common.print_policy(Controller(policy, np.asarray(fields["share"])))
+    if "length" in fields:
+        last = "can last for ever" if math.isinf(fields["length"]) else f"last {fields['length']:.6g} steps"
+        returns = "" if objective == "episode" else f" and return {fields['return_per_episode']:.6g}"
+        click.echo(f"\nIts episodes {last}{returns}, and {fields['terminated']:.1%} terminate.")

@@ -8,15 +8,19 @@ import click
 
 from jaxpomdp.cli import common
 from jaxpomdp.cli.config import DEFAULTS, build_learners, read_config
-from jaxpomdp.cli.distributed import joined
-from jaxpomdp.policy import load_policy, read_policy_file
+from jaxpomdp.cli.distributed import dask_executor, joined
+from jaxpomdp.envs.wrappers import with_previous_action
+from jaxpomdp.models.model import Model
+from jaxpomdp.policy import load_policy
 from jaxpomdp.report.controller import Controller
 from jaxpomdp.report.intervals import LEAST_SEEDS, best_point, has_score, median_interval, quantile
-from jaxpomdp.report.tables import median_text, printable, summary_table, with_interval
+from jaxpomdp.report.tables import median_text, summary_table, with_interval
 from jaxpomdp.results.result import Result
 from jaxpomdp.results.study import Study
 from jaxpomdp.storage import outputs
+from jaxpomdp.storage.text import printable
 from jaxpomdp.sweeps.requests import study
+from jaxpomdp.sweeps.task import loaded, names_adapter
 
 
 def train(
@@ -29,33 +33,40 @@ def train(
     coordinator: str | None,
     processes: int | None,
     process_id: int | None,
+    scheduler: str | None,
     save_policy: str | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
     together = distributed or (coordinator, processes, process_id) != (None, None, None)
-    with joined(coordinator, processes, process_id) if together else contextlib.nullcontext():
-        if no_restart:
-            flags["restart"] = common.restart_choice(flags["restart"], no_restart)
-        given = {name: value for name, value in flags.items() if value is not None and value != ()}
-        plan = DEFAULTS | (read_config(config) if config else {}) | given
-        if not plan["models"]:
-            raise ValueError("Name a model, as in: jaxpomdp train 4x3")
-        chosen = build_learners(plan.pop("learners"), learners, settings)
-        described = {name: plan.pop(name, None) for name in common.MODEL_FLAGS}
-        sources, start = plan.pop("models"), plan.pop("start", None)
-        if (save_policy or start) and len(sources) > 1:
-            raise ValueError("--save-policy and --start need a single model.")
-        outputs.check_outputs([(save_policy, outputs.POLICY)], [*sources, config, start], out)
-        models = [common.model_of(source, **described) for source in sources]
+    if together and (scheduler or not out):
+        raise ValueError("A distributed run needs --out, a folder that all its machines share, and no --scheduler.")
+    if no_restart:
+        flags["restart"] = common.restart_choice(flags["restart"], no_restart)
+    given = {name: value for name, value in flags.items() if value is not None and value != ()}
+    plan = DEFAULTS | (read_config(config) if config else {}) | given
+    if not plan["models"]:
+        raise ValueError("Name a model, as in: jaxpomdp train 4x3")
+    chosen = build_learners(plan.pop("learners"), learners, settings)
+    sources, start, name = plan.pop("models"), plan.pop("start", None), plan.pop("name", None)
+    if (save_policy or start or name) and len(sources) > 1:
+        raise ValueError("--save-policy, --start and --name need a single model.")
+    outputs.check_outputs([save_policy], [*sources, config, start], out)
+    with contextlib.ExitStack() as stack:
+        if together:
+            stack.enter_context(joined(coordinator, processes, process_id))
+        described = {flag: plan.pop(flag, None) for flag in ("previous_action", "property", "constants")}
+        models = [_task(source, **described) for source in sources]
         if start:
-            stored = read_policy_file(start)
-            plan["start"] = load_policy(start) if "messages" in stored or "actions" in stored else stored["policy"]
-        results = study(models, chosen, **plan, out=out, progress=True)
+            plan["start"] = load_policy(start, models[0].names if isinstance(models[0], Model) else None)
+        if scheduler:
+            plan["executor"] = stack.enter_context(dask_executor(scheduler))
+        results = study({name: models[0]} if name else models, chosen, **plan, out=out, progress=True)
 
     if save_policy:
         points = [best_point(result)[1] for result in results.values()]
-        max(points, key=lambda point: median_interval(point.value).value).learned_policy().save(save_policy)
+        with outputs.replacing(save_policy):
+            max(points, key=lambda point: median_interval(point.value).value).learned_policy().save(save_policy)
     [first, *others] = results.values()
     if as_json:
         common.print_json({"runs": [_fields(result) for result in results.values()]} if others else _fields(first))
@@ -64,11 +75,19 @@ def train(
     else:
         _print_one(first)
     if not as_json:
-        click.echo(f"\n{_hardware(first)}")
+        click.echo(f"\n{_hardware(first)}" if not scheduler else f"\nTrained by the workers of {scheduler}.")
     if out and not as_json:
         click.echo(f"Saved in {out}. For figures and tables: jaxpomdp report {out}")
     if all(result.failed.all() for result in results.values()):
         raise ValueError("Every learner failed.")
+
+
+def _task(source: str, previous_action: bool, **reading: Any) -> Any:
+    if not names_adapter(source):
+        return common.model_of(source, previous_action=previous_action, **reading)
+    if any(reading.values()):
+        raise ValueError(f"{source} takes no property and no constants: only PRISM and DRN files do.")
+    return with_previous_action(loaded(source)) if previous_action else source
 
 
 def _fields(result: Result) -> dict[str, Any]:
@@ -87,7 +106,7 @@ def _fields(result: Result) -> dict[str, Any]:
 def _hardware(result: Result) -> str:
     info = result.info
     count = info["devices"] * info["processes"]
-    return f"Trained on {f'{count} × ' * (count > 1)}{info['device']}, in the layout {info['layout']}."
+    return f"Trained on {f'{count} × ' if count > 1 else ''}{info['device']}, in the layout {info['layout']}."
 
 
 def _reference_facts(result: Result) -> list[tuple[str, str]]:
@@ -109,7 +128,7 @@ def _reference_facts(result: Result) -> list[tuple[str, str]]:
 
 def _print_one(result: Result) -> None:
     info, count, objective = result.info, result.failed.size, result.objective
-    speed = f", {result.steps_per_second / 1e6:,.1f} million steps a second" * (result.steps_per_second > 0)
+    speed = f", {result.steps_per_second / 1e6:,.1f} million steps a second" if result.steps_per_second else ""
     click.echo(
         printable(f"{info['learner']} on {info['model']}: {count:,} learners, {result.steps[-1]:,} steps each{speed}")
     )
@@ -117,14 +136,18 @@ def _print_one(result: Result) -> None:
         return
     click.echo("\nThe median learner's policy:")
     common.print_policy(Controller.of(result))
-    click.echo("\nExact values: median" + " (95% interval)" * (count >= LEAST_SEEDS))
+    source = "Exact values" if info["exact"] else "Values from fresh rollouts"
+    click.echo(f"\n{source}: median" + (" (95% interval)" if count >= LEAST_SEEDS else ""))
     low, worst = (common.shown(objective, quantile(result.value, level), ".5g") for level in (0.1, 0))
-    spread = f"; 10% of learners at {low} or worse, the worst at {worst}" * (count > 1 and not result.failed.any())
+    spread = (
+        f"; 10% of learners at {low} or worse, the worst at {worst}" if count > 1 and not result.failed.any() else ""
+    )
     facts = [
         *common.objective_facts(objective, info["first_message"]),
         ("value", median_text(result, "value") + spread),
     ]
-    facts.append(("regret", median_text(result, "regret", ".3g")))
+    if result.reference:
+        facts.append(("regret", median_text(result, "regret", ".3g")))
     if result.has_episodes:
         facts += [
             ("steps per episode", median_text(result, "length")),
@@ -138,7 +161,7 @@ def _print_one(result: Result) -> None:
         facts.append(("failed", f"{result.failed.sum():,} learners, counted as the worst"))
     if info["test_steps"]:
         done, undecided = result.done.sum(), result.undecided.sum()
-        more = f"; {undecided:,} undecided, which more --test-steps may settle" * int(undecided > 0)
+        more = f"; {undecided:,} undecided, which more --test-steps may settle" if undecided else ""
         facts.append(("done", f"{done:,} of {count:,}{more}"))
     common.print_facts(facts + _reference_facts(result))
 

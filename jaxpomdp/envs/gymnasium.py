@@ -1,6 +1,7 @@
 """Gymnasium both ways: its environments in `sweep`, and our models as its environments."""
 
 import contextlib
+import copy
 import dataclasses
 import weakref
 from collections.abc import Callable
@@ -9,56 +10,87 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
 
 from jaxpomdp.checks.extras import optional
+from jaxpomdp.encoders import Encoder, flattened
+from jaxpomdp.envs import spaces
 from jaxpomdp.envs.wrapped import STATIC
 from jaxpomdp.models import gymnasium_table
 from jaxpomdp.models.model import Model, require_model
 from jaxpomdp.numerics.indexing import Index
 from jaxpomdp.numerics.streams import Words
-from jaxpomdp.protocols import BlockEnvironment, Flag, Outline, State, Transition
+from jaxpomdp.protocols import BlockEnvironment, Flag, Names, Outline, State, Transition
 
 
 class Copies:
     """The Python environments, one for each handle: a lane and the seed that it began with."""
 
     def __init__(
-        self, make: Callable[[], Any], mask: Callable[[Any], int], num_messages: int, first_action: int
+        self, make: Callable[[], Any], mask: Callable[[Any], int], num_messages: int, actions: list[Any]
     ) -> None:
-        self.make, self.mask, self.num_messages, self.first_action = make, mask, num_messages, first_action
+        self.make, self.mask, self.num_messages, self.actions = make, mask, num_messages, actions
         self._open: dict[tuple[int, int], Any] = {}
         weakref.finalize(self, _close_all, self._open)
 
     def close(self) -> None:
         _close_all(self._open)
 
-    def message(self, observation: Any) -> int:
-        return gymnasium_table.checked_message(self.mask(observation), self.num_messages)
+    def messages(self, observations: list[Any]) -> np.ndarray:
+        if isinstance(self.mask, Encoder):
+            messages = self.mask.each(observations)
+        else:
+            messages = np.array([self.mask(observation) for observation in observations]).ravel()
+        if messages.dtype.kind not in "biu" or messages.min() < 0 or messages.max() >= self.num_messages:
+            return np.array([gymnasium_table.checked_message(message, self.num_messages) for message in messages])
+        return messages
 
     def begin(self, seeds: np.ndarray) -> np.ndarray:
-        messages = []
-        for handle in enumerate(np.ravel(seeds).tolist()):
+        observations = []
+        for handle in enumerate(seeds.ravel().tolist()):
             if handle not in self._open:
                 self._open[handle] = self.make()
-            messages.append(self.message(self._open[handle].reset(seed=handle[1])[0]))
-        return np.array(messages, np.int32).reshape(seeds.shape)
+            observations.append(self._open[handle].reset(seed=handle[1])[0])
+        return self.messages(observations)
 
     def restart(self, seeds: np.ndarray, chosen: np.ndarray, shown: np.ndarray) -> np.ndarray:
-        messages = np.array(shown).ravel()
-        for lane in np.flatnonzero(chosen).tolist():
-            messages[lane] = self.message(self._open[lane, int(np.ravel(seeds)[lane])].reset()[0])
-        return messages.reshape(seeds.shape)
+        messages = shown.flatten()
+        if lanes := np.flatnonzero(chosen).tolist():
+            messages[lanes] = self.messages([self._open[lane, int(seeds.flat[lane])].reset()[0] for lane in lanes])
+        return messages
 
     def step(self, seeds: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        rows = []
-        for handle, action in zip(enumerate(np.ravel(seeds).tolist()), np.ravel(actions).tolist(), strict=True):
-            own = self._open[handle]
-            observation, reward, terminated, truncated, _ = own.step(self.first_action + action)
-            message = self.message(own.reset()[0] if terminated or truncated else observation)
-            # Only a truncated episode's last observation is used. A terminal one may be out of the mask's range.
-            cut = truncated and not terminated
-            rows.append((message, reward, terminated or truncated, cut, self.message(observation) if cut else message))
-        return np.array(rows, np.float32).T.reshape(5, *seeds.shape)
+        """The rows are the message, the reward, whether the episode is over, whether it was cut, and its last message."""
+        rows, observations, cut_lanes, lasts = np.zeros((5, seeds.size), np.float32), [], [], []
+        for handle, action in zip(enumerate(seeds.ravel().tolist()), actions.ravel().tolist(), strict=True):
+            task, lane = self._open[handle], handle[0]
+            observation, rows[1, lane], terminated, truncated, _ = task.step(self.actions[action])
+            if terminated or truncated:
+                rows[2:4, lane] = True, not terminated
+                if not terminated:  # Only then is the last observation used. A terminal one may be out of range.
+                    cut_lanes.append(lane)
+                    lasts.append(copy.deepcopy(observation))
+                observation = task.reset()[0]
+            observations.append(observation)
+        rows[0] = rows[4] = self.messages(observations)
+        if lasts:
+            rows[4, cut_lanes] = self.messages(lasts)
+        return rows
+
+
+def _on_host(function: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: type, *arguments: Any) -> Any:
+    """On the CPU the function works on XLA's own buffers, which takes a small part of the time of `io_callback`."""
+    like = jax.ShapeDtypeStruct(shape, dtype)
+
+    def result(*given: Any) -> np.ndarray:
+        return np.asarray(function(*map(np.asarray, given)), dtype).reshape(shape)
+
+    def fill(_: Any, out: Any, *given: Any) -> None:
+        np.asarray(out)[...] = result(*given)
+
+    if jax.default_backend() == "cpu":
+        return buffer_callback(fill, like, has_side_effect=True)(*arguments)
+    return io_callback(result, like, *arguments)
 
 
 def _close_all(environments: dict[Any, Any]) -> None:
@@ -76,22 +108,29 @@ class GymnasiumEnvironment(BlockEnvironment):
     num_messages: int = dataclasses.field(metadata=STATIC)
     num_actions: int = dataclasses.field(metadata=STATIC)
     outline: Outline = dataclasses.field(metadata=STATIC)
+    action_names: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     on_host = has_episodes = True
 
+    @property
+    def encoder(self) -> Encoder | None:
+        return self.copies.mask if isinstance(self.copies.mask, Encoder) else None
+
+    def names(self) -> Names:
+        return super().names()[0], self.action_names
+
     def begin(self, bits: Words) -> State:
-        return bits[0], io_callback(self.copies.begin, jax.ShapeDtypeStruct(bits[0].shape, np.int32), bits[0])
+        return bits[0], _on_host(self.copies.begin, bits[0].shape, np.int32, bits[0])
 
     def restarted(self, bits: Words, state: State, chosen: Flag) -> State:
-        return state[0], io_callback(
-            self.copies.restart, jax.ShapeDtypeStruct(chosen.shape, np.int32), state[0], chosen, state[1]
-        )
+        return state[0], _on_host(self.copies.restart, chosen.shape, np.int32, state[0], chosen, state[1])
 
     def observe(self, state: State) -> Index:
         return state[1]
 
     def move(self, bits: Words, state: State, action: Index) -> tuple[State, Transition]:
-        shape = jax.ShapeDtypeStruct((5, *action.shape), np.float32)
-        seen, reward, done, truncated, last = io_callback(self.copies.step, shape, state[0], action)
+        seen, reward, done, truncated, last = _on_host(
+            self.copies.step, (5, *action.shape), np.float32, state[0], action
+        )
         message = seen.astype(np.int32)
         return (state[0], message), Transition(
             message, action, reward, message, done > 0, truncated > 0, last.astype(np.int32)
@@ -101,38 +140,53 @@ class GymnasiumEnvironment(BlockEnvironment):
         self.copies.close()
 
 
+def _explored(task: Any, actions: list[Any]) -> spaces.Vectors:
+    vectors = [flattened(task.reset(seed=0)[0])]
+    for action in np.random.default_rng(0).integers(len(actions), size=spaces.EXPLORED_STEPS).tolist():
+        observation, _, terminated, truncated, _ = task.step(actions[action])
+        vectors.append(flattened(task.reset()[0] if terminated or truncated else observation))
+    return np.array(vectors)
+
+
 def from_gymnasium(
     environment: Any,
     mask: Callable[[Any], int] | None = None,
     num_messages: int | None = None,
     *,
     action_mask: bool = True,
+    name: str | None = None,
 ) -> GymnasiumEnvironment:
-    """Wrap a Gymnasium environment with `Discrete` actions, given itself, its id or a function that makes one.
+    """Wrap a Gymnasium environment with finitely many actions. It runs in Python, one copy for each lane.
 
-    `mask` turns an observation into a message. With `Discrete` observations it may be left out, and with those or
-    with `Bins`, `num_messages` is worked out. `action_mask` is as for `Model.from_gymnasium`. The environments run in
-    Python, so expect tens of thousands of steps a second in all.
+    Args:
+        environment: itself, its id or a function that makes one.
+        mask: a function from an observation to a message, from 0 to num_messages - 1. Without it the messages are chosen
+            and printed, and the result's `encoder` is that choice.
+        num_messages: not needed with `Discrete` observations, `Bins` or another `encoder`.
+        action_mask: as for `Model.from_gymnasium`.
+        name: for results and reports.
     """
-    discrete, make = optional("gymnasium", "gymnasium").spaces.Discrete, gymnasium_table.maker(environment)
-    with contextlib.closing(make()) as example:
-        seen, actions, name = example.observation_space, example.action_space, gymnasium_table.name_of(example)
-        if not isinstance(actions, discrete):
-            raise ValueError(f"{name} has no Discrete actions, and a policy here is a table.")
-        num_messages, offered = num_messages or getattr(mask, "num_messages", None), None
-        if isinstance(seen, discrete):  # Every message is checked now, for a clearer error than one from a callback.
-            first = int(seen.start)
-            mask = mask or (lambda observation: observation - first)
-            shown = [gymnasium_table.checked_message(mask(first + index), num_messages) for index in range(seen.n)]
+    make = gymnasium_table.maker(environment)
+    with contextlib.closing(make()) as task:
+        seen, name = task.observation_space, name or gymnasium_table.name_of(task)
+        numbered = spaces.numbered_actions(task.action_space, name)
+        actions = [spaces.value_of(task.action_space, iter(entries), np) for entries in numbered.values()]
+        mask = mask or spaces.chosen_encoder(name, seen, task.reset(seed=0)[0], lambda: _explored(task, actions))
+        num_messages = num_messages or getattr(mask, "num_messages", None)
+        if isinstance(seen, optional("gymnasium", "gymnasium").spaces.Discrete):
+            # Every message is checked now, for a clearer error than one from a callback.
+            values = range(int(seen.start), int(seen.start + seen.n))
+            shown = [gymnasium_table.checked_message(mask(value), num_messages) for value in values]
             num_messages = num_messages or 1 + max(shown)
-            offered = gymnasium_table.offers(example, shown, num_messages) if action_mask else None
-    if mask is None or num_messages is None:
-        raise ValueError(f"The observations of {name} are not Discrete, so it needs both `mask` and `num_messages`.")
+        if num_messages is None:
+            raise ValueError(f"The observations of {name} are not Discrete, so its `mask` needs `num_messages`.")
+        offered = gymnasium_table.offers(task, mask, num_messages) if action_mask else None
     return GymnasiumEnvironment(
         name=name,
-        copies=Copies(make, mask, num_messages, int(actions.start)),
+        copies=Copies(make, mask, num_messages, actions),
         num_messages=num_messages,
-        num_actions=int(actions.n),
+        num_actions=len(actions),
+        action_names=numbered.messages,
         outline=Outline().offering(offered),
     )
 

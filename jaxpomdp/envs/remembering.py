@@ -12,7 +12,8 @@ from jaxpomdp.envs.wrapped import STATIC, Wrapped, WrappedState
 from jaxpomdp.models.rows import MAX_PAIRS
 from jaxpomdp.numerics.indexing import Index
 from jaxpomdp.numerics.streams import Words
-from jaxpomdp.protocols import BlockEnvironment, Flag, Transition
+from jaxpomdp.policy import Memory, lettered
+from jaxpomdp.protocols import BlockEnvironment, Flag, Names, Transition
 
 
 @jax.tree_util.register_dataclass
@@ -23,6 +24,20 @@ class Remembering(Wrapped):
     kind: str = dataclasses.field(metadata=STATIC)
     size: int = dataclasses.field(metadata=STATIC)
     fusable = property(Wrapped.inner_is_fusable)  # type: ignore[assignment]
+
+    def names(self) -> Names:
+        inner = Memory(self.inner.outline.memory, *self.inner.names())
+        if self.kind == "memory":
+            return inner.rows, inner.columns
+        messages = lettered(inner.rows, "o")
+        if self.kind != "history":
+            return tuple(
+                f"{message}__after_{action}" for message in messages for action in inner.columns
+            ), inner.columns
+        earlier = [""]
+        while len(earlier) < self.size:
+            earlier = [older + newer for older in earlier for newer in ("-__", *(f"{name}__" for name in messages))]
+        return tuple(history + message for message in messages for history in earlier), inner.columns
 
     def _next(self, state: WrappedState, action: Index) -> Index:
         if self.kind == "history":  # A digit for each earlier message, the newest lowest, with 0 for none yet.
@@ -66,7 +81,7 @@ def remembering(inner: BlockEnvironment, kind: str, amount: int | None = None) -
     outline = dataclasses.replace(inner.outline, memory=writes)
     if outline.offers is not None:
         outline = outline.offering(np.repeat(outline.offered(messages, actions).repeat(size, axis=0), writes, axis=1))
-    name = f"{inner.name} with {kind}" + f" {amount}" * (amount is not None)
+    name = f"{inner.name} with {kind}" + ("" if amount is None else f" {amount}")
     return Remembering(
         inner=inner,
         kind=kind,

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array
 
-from jaxpomdp.protocols import BlockEnvironment, Outline, State, declares
+from jaxpomdp.encoders import Encoder
+from jaxpomdp.protocols import BlockEnvironment, Names, Outline, State, declares
 
 STATIC = {"static": True}
 
 
 class WrappedState(NamedTuple):
     inner: State
-    own: Any
+    own: Any  # What the wrapper itself keeps. Checkpoints have it under this name.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,13 @@ class Wrapped(BlockEnvironment):
     @property
     def on_host(self) -> bool:  # type: ignore[override]
         return self.inner.on_host
+
+    @property
+    def encoder(self) -> Encoder | None:
+        return self.inner.encoder
+
+    def names(self) -> Names:
+        return self.inner.names()
 
     def inner_is_fusable(self) -> bool:
         return declares(self.inner, "fusable")

@@ -1,8 +1,17 @@
 """Intervals, tables and figures. The figures need matplotlib."""
 
 from jaxpomdp.report.intervals import Contender, Interval, compare, interquartile_mean, median_interval
-from jaxpomdp.report.plots import plot_comparison, plot_controller, plot_curves, plot_grid, plot_policy, plot_scores
-from jaxpomdp.report.tables import Table, comparison_table, summary_table
+from jaxpomdp.report.plots import (
+    plot_comparison,
+    plot_controller,
+    plot_curves,
+    plot_grid,
+    plot_policy,
+    plot_scores,
+    plot_tasks,
+    plot_value_by_memory,
+)
+from jaxpomdp.report.tables import Table, comparison_table, summary_table, task_table
 from jaxpomdp.report.writing import write_report
 
 __all__ = [
@@ -19,6 +28,9 @@ __all__ = [
     "plot_grid",
     "plot_policy",
     "plot_scores",
+    "plot_tasks",
+    "plot_value_by_memory",
     "summary_table",
+    "task_table",
     "write_report",
 ]

@@ -44,10 +44,21 @@ def interquartile_mean(values: Float[np.ndarray, "*rest values"]) -> Float[np.nd
 
 def labelled(result: Result) -> list[tuple[str, Result]]:
     """Each point of the grid, under the learner's name and that point's settings."""
-    return [
-        (" ".join([result.info["learner"], *(f"{name}={value:g}" for name, value in point.items())]), part)
-        for point, part in result.points()
-    ]
+    return [(labelled_as(part), part) for _, part in result.points()]
+
+
+def labelled_as(part: Result) -> str:
+    settings = (f"{name}={value:g}" for name, value in part.info.get("selected", {}).items())
+    return " ".join([part.info["learner"], *settings])
+
+
+def line_name(study: Study, result: Result, label: str | None = None) -> str:
+    """What sets a result apart from the others of its task: its variant, and its learner's `label` if that differs."""
+    label = label or result.info["learner"]
+    if not any(other.variant for other in study.values()):
+        return label
+    variant = result.variant or "no memory"
+    return variant if [label] == study.learners else f"{label}, {variant}"
 
 
 def best_point(result: Result) -> tuple[str, Result]:

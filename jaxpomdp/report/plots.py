@@ -17,12 +17,15 @@ from jaxpomdp.report.intervals import (
     best_point,
     common_step,
     labelled,
+    labelled_as,
+    line_name,
     measure_name,
     median_interval,
     quantile,
 )
 from jaxpomdp.results.result import Result
 from jaxpomdp.results.study import Study
+from jaxpomdp.storage.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 MAX_LINES = 8  # Past this, each learner is shown at its best grid point only.
 DARK, LIGHT = 0.35, 0.12
+PANELS_ACROSS = 4
+MAX_RULES = 45  # Listed beside a controller.
 MAX_TICKS = 60
 MAX_NUMBERED_CELLS = 400
 
@@ -39,12 +44,19 @@ def _axes(ax: "Axes | None") -> "Axes":
 
 
 def _lines(results: Result | Study) -> list[tuple[str, Result]]:
-    if isinstance(results, Study) and len(results.models) > 1:
-        raise ValueError("This figure shows one model. Choose it with study.sel(model=...).")
-    each = list(results.values()) if isinstance(results, Study) else [results]
-    lines = [line for result in each for line in labelled(result)]
-    lines = lines if len(lines) <= MAX_LINES else [best_point(result) for result in each]
-    return [(label + f" ({part.failed.sum()} failed)" * bool(part.failed.any()), part) for label, part in lines]
+    study = results if isinstance(results, Study) else Study([results])
+    if len(study.tasks) > 1:
+        raise ValueError("This figure shows one task. Choose it with study.tasks[name], or use plot_tasks.")
+    lines = [line for result in study.values() for line in labelled(result)]
+    lines = lines if len(lines) <= MAX_LINES else [best_point(result) for result in study.values()]
+    if len(study.models) > 1:
+        lines = [(line_name(study, part, label), part) for label, part in lines]
+    return [(f"{label} ({part.failed.sum()} failed)" if part.failed.any() else label, part) for label, part in lines]
+
+
+def _title(lines: list[tuple[str, Result]]) -> str:
+    first = lines[0][1]
+    return first.task if any(part.variant != first.variant for _, part in lines) else first.info["model"]
 
 
 def _legend(ax: "Axes", entries: list[tuple[Any, str]]) -> None:
@@ -65,9 +77,18 @@ def plot_curves(results: Result | Study, ax: "Axes | None" = None, *, measure: s
     The dark band is its 95% interval, and the light one holds 80% of the seeds. The axis shows where the learners
     end up, so a start or a line of reference that lies far from there is off the figure, with its value in the legend.
     """
-    lines, ax, late = _lines(results), _axes(ax), []
+    lines, ax = _lines(results), _axes(ax)
+    _legend(ax, _curves(ax, lines, measure, with_values=True))
+    return ax
+
+
+def _curves(ax: "Axes", lines: list[tuple[str, Result]], measure: str, *, with_values: bool) -> list[tuple[Any, str]]:
+    """Draw them, and give the legend's entries. The lines of reference are those of the variant that can earn most."""
     entries: list[tuple[Any, str]] = []
-    first = lines[0][1]
+    first, late = (
+        max((part for _, part in lines), key=lambda part: part.reference.best_found if part.reference else 0),
+        [],
+    )
     if np.isnan(first.curve_of(measure)).all() and not first.failed.all():
         raise ValueError(f"These results have no {measure}.")
     sign = first.objective.sign if measure in ("value", "earned") else 1
@@ -82,9 +103,8 @@ def plot_curves(results: Result | Study, ax: "Axes | None" = None, *, measure: s
             ax.fill_between(part.steps, *band, color=line.get_color(), alpha=alpha, linewidth=0)
         entries.append((line, label))
         late += [*median[len(median) // 2 :], *spread[:, -1]]
-    for alpha, label in [(DARK, "95% interval of the median")] * (first.failed.size >= LEAST_SEEDS) + [
-        (LIGHT, "80% of the seeds")
-    ]:
+    bands = [(DARK, "95% interval of the median"), (LIGHT, "80% of the seeds")]
+    for alpha, label in bands if first.failed.size >= LEAST_SEEDS else bands[1:]:
         entries.append((ax.fill_between([], [], color="0.3", alpha=alpha, linewidth=0), label))
     levels = _reference_levels(first, measure, sign)
     _focus(
@@ -94,11 +114,10 @@ def plot_curves(results: Result | Study, ax: "Axes | None" = None, *, measure: s
         line = ax.plot([], [], color="0.3", linestyle=style, linewidth=1)[0]
         if ax.get_ylim()[0] <= value <= ax.get_ylim()[1]:
             ax.axhline(value, color="0.3", linestyle=style, linewidth=1, zorder=1)
-        entries.append((line, f"{label}: {value:.4g}"))
+        entries.append((line, f"{label}: {value:.4g}" if with_values else label))
     ax.set(xscale="log", xlabel="steps", ylabel=measure_name(first, measure))
-    ax.set_title(first.info["model"], **AS_TYPED)
-    _legend(ax, entries)
-    return ax
+    ax.set_title(_title(lines), **AS_TYPED)
+    return entries
 
 
 def _reference_levels(result: Result, measure: str, sign: int) -> list[tuple[float, str, str]]:
@@ -109,7 +128,11 @@ def _reference_levels(result: Result, measure: str, sign: int) -> list[tuple[flo
     levels = (
         (reference.upper_bound, "bound if the state is seen", "-."),
         (reference.best_found, "best found", "-"),
-        (reference.best_deterministic, "best deterministic" + " found" * (not reference.exhaustive), "--"),
+        (
+            reference.best_deterministic,
+            "best deterministic" if reference.exhaustive else "best deterministic found",
+            "--",
+        ),
         (reference.uniform, "uniform", ":"),
     )
     return [(float(convert(np.float64(value))), label, style) for value, label, style in levels]
@@ -141,7 +164,7 @@ def plot_scores(results: Result | Study, ax: "Axes | None" = None, *, measure: s
     when = f"after {first.info['steps_asked'] if step is None else step:,} steps"
     ax.set(xlabel=f"{measure_name(first, measure)} {when}", ylim=(0, 1.02))
     ax.set_ylabel(f"share of seeds at or {'above' if sign > 0 else 'below'}")
-    ax.set_title(first.info["model"], **AS_TYPED)
+    ax.set_title(_title(lines), **AS_TYPED)
     _legend(ax, entries)
     return ax
 
@@ -208,42 +231,102 @@ def plot_comparison(contenders: Sequence[Contender], ax: "Axes | None" = None) -
     ax.set_yticks(rows, [contender.label for contender in contenders], **AS_TYPED)
     ax.set(
         xlabel=f"interquartile mean {contenders[0].measure} at {contenders[0].steps:,} steps"
-        + ", with 95% interval" * int(np.isfinite(low).any()),
+        + (", with 95% interval" if np.isfinite(low).any() else ""),
         ylim=(len(rows) - 0.5, -0.5),
     )
     ax.grid(axis="x", alpha=0.3)
     return ax
 
 
-def plot_controller(result: Result, ax: "Axes | None" = None) -> "Axes":
-    """The median learner's memory states that are reached, and on each arrow the messages and actions that take it."""
-    if result.memory is None:
-        raise ValueError("This figure needs a run with memory. Use plot_policy for one without.")
-    ax, controller = _axes(ax), Controller.of(result)
-    edges = controller.edges()
+def plot_tasks(study: Study, figure: Any = None, *, measure: str = "value") -> Any:
+    """A figure with `plot_curves` of each task on a panel, and a line for each learner and size of memory or history."""
+    tasks = study.tasks
+    columns = min(len(tasks), PANELS_ACROSS)
+    rows = math.ceil(len(tasks) / columns)
+    figure = figure or optional("matplotlib.pyplot", "plot").figure(
+        figsize=(4 * columns, 3.2 * rows + 0.5), layout="constrained"
+    )
+    handles: dict[str, Any] = {}
+    colours: dict[str, str] = {}  # A line has one colour on all panels.
+    palette = optional("matplotlib", "plot").rcParams["axes.prop_cycle"].by_key()["color"]
+    for place, part in enumerate(tasks.values(), 1):
+        ax, lines = figure.add_subplot(rows, columns, place), _lines(part)
+        labels = [line_name(study, result, labelled_as(result)) for _, result in lines]
+        ax.set_prop_cycle(color=[colours.setdefault(label, palette[len(colours) % len(palette)]) for label in labels])
+        entries = _curves(
+            ax, list(zip(labels, (result for _, result in lines), strict=True)), measure, with_values=False
+        )
+        handles |= {label: handle for handle, label in entries if label not in handles}
+    legend = figure.legend(
+        handles.values(), ["-"] * len(handles), loc="outside lower center", ncols=2 * columns, frameon=False
+    )
+    for text, label in zip(legend.get_texts(), handles, strict=True):
+        text.set(text=label, fontsize="small", **AS_TYPED)
+    return figure
+
+
+def plot_value_by_memory(found: Any, ax: "Axes | None" = None) -> "Axes":
+    """The best value found with each size of memory, from what `exact.solve` gives or the `Result` of a run with memory."""
+    if isinstance(found, Result):
+        if "value_by_memory" not in found.info or found.reference is None:
+            raise ValueError("This figure needs a run with memory on a model, or what exact.solve gives.")
+        values, objective, name = np.array(found.info["value_by_memory"], float), found.objective, found.task
+        bound, label = found.reference.upper_bound, "bound if the state is seen"
+    else:
+        values, objective, name = found.value_by_memory, found.problem.objective, found.problem.model.name
+        bound, label = found.informed_bound, "bound with any memory"
+    ax = _axes(ax)
+    [line] = ax.plot(np.arange(1, len(values) + 1), objective.sign * _finite(values), marker="o")
+    entries = [(line, "best found")]
+    if np.isfinite(bound):
+        entries.append((ax.axhline(objective.sign * bound, color="0.3", linestyle="-.", linewidth=1), label))
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="memory states", ylabel=objective.label)
+    ax.set_title(name, **AS_TYPED)
+    _legend(ax, entries)
+    return ax
+
+
+def plot_controller(found: Any, ax: "Axes | None" = None) -> "Axes":
+    """The memory states that are reached, and beside them the messages and actions that take each arrow.
+
+    `found` is what `exact.solve` gives, a `Policy`, or a `Result`, of which the median learner is drawn.
+    """
+    controller = Controller.of(found)
+    if controller.policy.memory == 1:
+        raise ValueError("This figure needs a policy with memory. Use plot_policy for one without.")
+    ax, edges, size = _axes(ax), controller.edges(), controller.policy.memory
     nodes = sorted({node for edge in edges for node in edge})
     place = {node: -np.exp(-2j * np.pi * index / len(nodes)) for index, node in enumerate(nodes)}
-    circles = {}
-    for node, at in place.items():
-        share = controller.share[node :: result.memory.size].sum()
-        text = f"{node}" + f"\n{share:.0%}" * int(np.isfinite(share))
-        box = {"boxstyle": "circle,pad=0.5", "facecolor": "#deebf7", "edgecolor": "C0"}
-        circles[node] = ax.text(at.real, at.imag, text, ha="center", va="center", bbox=box, zorder=3).get_bbox_patch()
-    for (source, target), labels in edges.items():
-        start, end = place[source], place[target]
-        if source == target:  # What keeps a state stands beside it, outside the ring.
-            middle, heading = 1.75 * start, ["stays on:"]
-        else:
-            arrow = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.3", "color": "0.3"}
-            arrow |= {"patchA": circles[source], "patchB": circles[target]}  # type: ignore[dict-item]
-            ax.annotate("", (end.real, end.imag), (start.real, start.imag), arrowprops=arrow)
-            middle, heading = start + (end - start) * (0.5 - 0.15j), []
-        text = "\n".join(
-            [*heading, *labels[:MAX_LINES], *[f"and {len(labels) - MAX_LINES} more"] * (len(labels) > MAX_LINES)]
-        )
-        box = {"boxstyle": "round", "facecolor": "white", "edgecolor": "0.8"}
-        ax.text(middle.real, middle.imag, text, ha="center", va="center", fontsize="x-small", bbox=box, **AS_TYPED)
-    height = 0.9 if len(nodes) <= 2 else 2
-    ax.set(xlim=(-2.3, 2.3), ylim=(-height, height), aspect="equal")
+    ax.set(xlim=(-1.3, 4), ylim=(-1.3, 1.3))
     ax.set_axis_off()
+    width, height = 72 * ax.get_position().size * ax.figure.get_size_inches()  # type: ignore[union-attr]  # In points.
+    circles, spacing = {}, min(width / 5.3, height / 2.6) * 2 * np.sin(np.pi / max(len(nodes), 2))
+    for node, at in place.items():
+        share = controller.share[node::size].sum()
+        text = f"{node}\n{share:.0%}" if np.isfinite(share) and spacing > 40 else str(node)
+        box = {"boxstyle": "circle,pad=0.4", "facecolor": "#deebf7", "edgecolor": "C0"}
+        label = ax.text(
+            at.real, at.imag, text, ha="center", va="center", bbox=box, zorder=3, fontsize=min(9, spacing / 3)
+        )
+        circles[node] = label.get_bbox_patch()
+    for source, target in (edge for edge in edges if edge[0] != edge[1]):
+        arrow: dict[str, Any] = {
+            "arrowstyle": "-|>",
+            "connectionstyle": "arc3,rad=0.2",
+            "color": "0.4",
+            "linewidth": 0.7,
+        }
+        head, tail = ((place[node].real, place[node].imag) for node in (target, source))
+        ax.annotate("", head, tail, arrowprops=arrow | {"patchA": circles[source], "patchB": circles[target]})
+    # One block of text, so that no two labels can overlap.
+    lines = [
+        printable(f"{source} → {target}   {text}")
+        for (source, target), texts in sorted(controller.edges(MAX_RULES).items())
+        for text in texts
+    ]
+    if hidden := sum(map(len, edges.values())) - len(lines):
+        lines.append(f"and {hidden:,} rarer ones")
+    fontsize = min(9, height / (1.25 * len(lines)), 0.48 * width / (0.6 * max(map(len, lines))))
+    ax.text(1.45, 0, "\n".join(lines), ha="left", va="center", fontsize=fontsize, **AS_TYPED)
     return ax

@@ -11,14 +11,17 @@ from jaxpomdp.report.intervals import (
     LEAST_SEEDS,
     Contender,
     Interval,
+    best_point,
     has_score,
     in_own_terms,
     labelled,
+    line_name,
     median_interval,
     quantile,
 )
 from jaxpomdp.results.result import Result
 from jaxpomdp.results.study import Study
+from jaxpomdp.storage.text import printable
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -31,11 +34,6 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
 }
-
-
-def printable(text: str) -> str:
-    """Line ends and terminal control codes spelt out."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 class Table(NamedTuple):
@@ -99,11 +97,23 @@ def summary_table(study: Study) -> Table:
                     *counts,
                 ]
             )
-    intervals = " (95%)" * any(
-        result.failed.shape[-1] >= LEAST_SEEDS for result in study.values() if result.failed.ndim
-    )
+    has_intervals = any(result.failed.shape[-1] >= LEAST_SEEDS for result in study.values() if result.failed.ndim)
+    intervals = " (95%)" if has_intervals else ""
     header = ["model", "learner", "objective", f"median value{intervals}", f"regret{intervals}", "worst value"]
     return Table([*header, *("length", "terminated") * episodes, f"score{intervals}", "steps", "seeds", "failed"], rows)
+
+
+def task_table(study: Study) -> Table:
+    """A row for each task, and a column for each learner and size of memory or history, at its best grid point."""
+    tasks = {name: {line_name(study, result): result for result in part.values()} for name, part in study.tasks.items()}
+    columns, rows = list(dict.fromkeys(column for results in tasks.values() for column in results)), []
+    for name, results in tasks.items():
+        cells = (
+            median_text(best_point(results[column])[1], "value", ".4g") if column in results else "-"
+            for column in columns
+        )
+        rows.append([name, next(iter(results.values())).objective.label, *cells])
+    return Table(["task", "median of", *columns], rows)
 
 
 def comparison_table(contenders: Sequence[Contender]) -> Table:

@@ -18,7 +18,7 @@ class Reference(NamedTuple):
         """From what `exact.solve` gives."""
         pure, obstacle = solution.deterministic, solution.obstacle
         return Reference(
-            solution.uniform, pure.value, pure.exhaustive, solution.best.value, solution.upper_bound, obstacle
+            solution.uniform, pure.value, pure.exhaustive, solution.best.value, solution.fully_observed_bound, obstacle
         )
 
     def regret(self, value: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxpomdp.checks.arguments import suggestion
+from jaxpomdp.encoders import Encoder, restored
 from jaxpomdp.objectives import Objective
 from jaxpomdp.policy import Memory, Policy
 from jaxpomdp.results import exports
 from jaxpomdp.results.reference import Reference
 from jaxpomdp.storage import archive
 from jaxpomdp.storage.files import PathLike
-from jaxpomdp.storage.run_folder import RESULT
+from jaxpomdp.storage.run_folder import RESULT, stored_identity
 
 PerLearner = Float[np.ndarray, "*grid seed"]
 PerPair = Float[np.ndarray, "*grid seed message action"]
@@ -66,6 +68,26 @@ class Result:
     def __repr__(self) -> str:
         axes = ", ".join(f"{name}={len(values)}" for name, values in self.axes.items())
         return f"Result({self.info['learner']} on {self.info['model']}, {axes}, steps={self.steps[-1]})"
+
+    @property
+    def encoder(self) -> Encoder | None:
+        """What turned an environment's observations into messages, unless that was a function of your own."""
+        return restored(self.info.get("encoder"))
+
+    @property
+    def task(self) -> str:
+        """The model's name without its `variant`."""
+        return self.info["model"].removesuffix(self.variant and f" with {self.variant}")
+
+    @property
+    def variant(self) -> str:
+        """What wrappers have added to the task, such as "memory 2". It is empty if they have added nothing."""
+        found = re.search(r"( with (previous action|history \d+|memory \d+))+$", self.info["model"])
+        return found[0].removeprefix(" with ") if found else ""
+
+    def renamed(self, task: str) -> "Result":
+        """The same result, for a task of this name."""
+        return dataclasses.replace(self, info=self.info | {"model": task + self.info["model"].removeprefix(self.task)})
 
     @property
     def value(self) -> PerLearner:
@@ -151,7 +173,8 @@ class Result:
 
     def learned_policy(self, quantile: float = 0.5) -> Policy:
         """The policy of that learner."""
-        return Policy(self.policy[self.learner_at(quantile)], self.messages, self.actions)
+        names = self.memory or Memory(1, self.messages, self.actions)
+        return Policy(self.policy[self.learner_at(quantile)], self.messages, self.actions, names, self.encoder)
 
     def to_xarray(self) -> Any:
         """An `xarray.Dataset` of every array."""
@@ -173,6 +196,15 @@ class Result:
         for prefix, group in ("axis", self.axes), ("recorded", self.recorded), ("state", self.state):
             arrays |= {f"{prefix}.{name}": values for name, values in group.items()}
         archive.write(path, "result", header, arrays)
+
+
+def load_encoder(folder: PathLike) -> Encoder:
+    """The encoder with which the run in this folder began, finished or not. Pass it to an adapter to see its messages."""
+    with archive.damage_reported(folder):
+        encoder = restored(stored_identity(Path(folder)).get("encoder"))
+    if encoder is None:
+        raise ValueError(f"{folder} holds no run with an encoder. Of a study, name one of its subfolders.")
+    return encoder
 
 
 def load_result(path: PathLike) -> Result:

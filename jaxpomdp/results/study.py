@@ -13,6 +13,8 @@ from jaxpomdp.results.result import Result, load_result
 from jaxpomdp.storage import run_folder
 from jaxpomdp.storage.files import PathLike
 
+RENAME = "Rename one, with --name DIR=NAME or load_study(names=...)."
+
 
 class Study(Mapping[tuple[str, str], Result]):
     """Results by (model name, learner name). All learners on a model are scored against the same best policy."""
@@ -23,14 +25,23 @@ class Study(Mapping[tuple[str, str], Result]):
             model, learner = result.info["model"], result.info["learner"]
             peers = [other for other in results if other.info["model"] == model]
             if (model, learner) in self._results:
-                raise ValueError(f"There are two results of {learner} on {model}.")
+                raise ValueError(f"There are two results of {learner} on {model}. {RENAME}")
             if any(other.info["model_hash"] != result.info["model_hash"] for other in peers):
-                raise ValueError(f"Two different models are both called {model!r}.")
+                raise ValueError(f"Two different models are both called {model!r}. {RENAME}")
             if any(other.objective != result.objective for other in peers):
                 raise ValueError(f"The results on {model} have different objectives, so their values do not compare.")
             self._results[model, learner] = dataclasses.replace(result, reference=_best_of(peers))
         self.models = list(dict.fromkeys(model for model, _ in self._results))
         self.learners = list(dict.fromkeys(learner for _, learner in self._results))
+
+    @property
+    def tasks(self) -> dict[str, "Study"]:
+        """The results of each task, whatever its memory or history. Those whose objectives differ stay apart."""
+        grouped: dict[str, list[Result]] = {}
+        for result in self.values():
+            compare = all(other.objective == result.objective for other in self.values() if other.task == result.task)
+            grouped.setdefault(result.task if compare else result.info["model"], []).append(result)
+        return {task: Study(results) for task, results in grouped.items()}
 
     def __getitem__(self, key: tuple[str, str]) -> Result:
         return self._results[key]
@@ -64,10 +75,22 @@ def _best_of(peers: list[Result]) -> Reference | None:
     return max(found, key=lambda reference: reference.best_found, default=None)
 
 
-def load_study(*paths: PathLike) -> Study:
-    """Open saved results, or the folders of finished sweeps or studies, as one study."""
-    results = []
+def load_study(*paths: PathLike, names: Mapping[Any, str] | None = None) -> Study:
+    """Open results as one study.
+
+    Args:
+        paths: saved results, or the folders of finished sweeps or studies.
+        names: new names for tasks, each given by its old name or by one of the paths.
+    """
+    results, used = [], set()
     for path in map(Path, paths):
         parts = run_folder.read_manifest(path).get("parts", [""]) if (path / run_folder.MANIFEST).exists() else [""]
-        results += [load_result(path / part) for part in parts]
+        for result in (load_result(path / part) for part in parts):
+            keys = [key for key in names or () if Path(key).resolve() == path.resolve() or key == result.task]
+            results.append(result.renamed(names[keys[0]]) if names and keys else result)
+            used.update(keys)
+    if unused := [key for key in names or () if key not in used]:
+        raise ValueError(
+            f"There is no run or task {str(unused[0])!r} to rename. {suggestion(str(unused[0]), [result.task for result in results])}"
+        )
     return Study(results)

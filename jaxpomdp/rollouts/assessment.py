@@ -21,6 +21,7 @@ BLOCK = 250
 UNIT = STRETCHES * BLOCK  # A test is a whole number of these steps long.
 EXPLORATION = 0.2  # The test for a local maximum takes every action at least this often, relative to chance.
 NEGLIGIBLE = 0.01  # An action with less than this share of the likeliest one's probability counts as given up.
+FAR_LONGER = 2  # Than the longest episode that ended. Of n with exponential lengths, that has a chance of about 2 / n².
 SIGNIFICANCE = 0.01  # The chance of finding some advantage positive where none is.
 
 
@@ -113,13 +114,14 @@ def _with_episodes(found: Rollouts, steps: Transition) -> Rollouts:
     before, after = (jnp.where(side, steps.reward, 0).sum(axis=0) for side in (time <= last, time > last))
     terminated = (done & ~steps.truncated).sum(axis=0, dtype=jnp.float32)
     added = Tally((ends > 0) * going.reward + before, (ends > 0) * going.steps + last, terminated, ends)
-    first = jnp.where(done, time, jnp.inf).min(axis=0)  # Episodes within one block are too short to matter here.
+    ended_at = jnp.concatenate([-going.steps[None], jnp.where(done, time, -jnp.inf)])
+    lengths = jnp.where(done, time - jax.lax.associative_scan(jnp.maximum, ended_at)[:-1], 0)
     return found._replace(
         finished=Tally(*map(jnp.add, found.finished, added)),
         unfinished=going._replace(
             reward=(ends == 0) * going.reward + after, steps=(ends == 0) * going.steps + len(time) - last
         ),
-        longest=jnp.maximum(found.longest, jnp.where(ends > 0, jnp.maximum(going.steps + first, len(time)), 0)),
+        longest=jnp.maximum(found.longest, lengths.max(axis=0)),
     )
 
 
@@ -138,7 +140,7 @@ def measured(rollouts: Rollouts, episodic: bool) -> Measured:
     """On the host, which saves compiling some fifty small kernels.
 
     The last episode has not ended. It counts as it stands if it is the longest, so that a policy that never finishes
-    is not judged by those episodes in which it did.
+    is not judged by those episodes in which it did. If it is far the longest, it may never end, so no error is known.
     """
     sums, finished, counts = (
         rollouts.sums,
@@ -152,6 +154,8 @@ def measured(rollouts: Rollouts, episodic: bool) -> Measured:
     )
     value = reward / count if episodic else rate
     error = np.where(np.isnan(value[1:]).any(axis=0), np.inf, jackknife.standard_error(value))
+    if episodic:
+        error = np.where(rollouts.unfinished.steps > FAR_LONGER * rollouts.longest, np.inf, error)
     share = sums.visits.sum(axis=(0, 2)) / sums.steps.sum(axis=0)
     value = np.where(np.isnan(rate[0]), np.nan, value[0])
     return Measured(value, error, rate[0], reward[0] / count[0], steps[0] / count[0], terminated[0] / count[0], share)

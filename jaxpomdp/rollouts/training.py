@@ -4,6 +4,7 @@
 learners, which never communicate. A learner's settings may be traced, and may have one value for each learner.
 """
 
+import numbers
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from jaxpomdp.numerics.indexing import PerPair
 from jaxpomdp.protocols import BlockEnvironment, BlockLearner
 from jaxpomdp.rollouts import loop
 from jaxpomdp.rollouts.loop import Run
-from jaxpomdp.rollouts.settings import settings_of
+from jaxpomdp.rollouts.settings import checked_setting, settings_of
 from jaxpomdp.rollouts.user_code import as_block_environment, as_block_learner, with_settings
 
 
@@ -24,6 +25,9 @@ def _ready(environment: Any, learner: Any, learners: int, copies: int) -> tuple[
     if hasattr(environment, "transitions") and not isinstance(environment, BlockEnvironment):
         raise TypeError("A model cannot be stepped as it is. Pass jaxpomdp.environment(model, objective).")
     environment = as_block_environment(environment)
+    for name, (field, value) in settings_of(learner).items():
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+            checked_setting(field, np.unique(np.asarray(value)).tolist() if np.ndim(value) else value, name)
     return environment, with_settings(as_block_learner(learner, environment, copies), {}, (learners,))
 
 
@@ -33,8 +37,18 @@ def _of_run(environment: Any, learner: Any, run: Run) -> tuple[BlockEnvironment,
 
 
 def init(environment: Any, learner: Any, key: jax.Array | int, learners: int, *, copies: int = 1) -> Run:
-    """Learners at their start. With a whole number for `key`, they draw what those of `sweep(seed=key)` do."""
+    """Learners at their start, as a pytree whose arrays all end in the axis of learners.
+
+    Args:
+        environment: what `jaxpomdp.environment` gives, or one of your own.
+        learner: each of its settings is one number, or has shape [learners].
+        key: a JAX key. With a whole number, the learners draw what those of `sweep(seed=key)` do.
+        learners: how many.
+        copies: of the environment, for each learner.
+    """
     learners, copies = whole_number("learners", learners), whole_number("copies", copies)
+    if isinstance(key, numbers.Integral):
+        key = whole_number("The seed", key, least=0, most=2**64 - 1)
     seed = (jnp.uint32(key % 2**32), jnp.uint32(key >> 32)) if isinstance(key, int) else streams.words_of(key, ())
     return loop.begin(*_ready(environment, learner, learners, copies), seed, jnp.arange(learners, dtype=jnp.uint32))
 

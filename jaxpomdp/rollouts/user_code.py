@@ -17,10 +17,11 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpomdp.checks.arguments import checked_offers, whole_number
+from jaxpomdp.encoders import Encoder
 from jaxpomdp.numerics.indexing import NO_INDEX, Index, PerLearner, PerPair, in_range
 from jaxpomdp.numerics.keys import key_of
 from jaxpomdp.numerics.streams import Words
-from jaxpomdp.protocols import Actor, BlockEnvironment, BlockLearner, Outline, State, Transition
+from jaxpomdp.protocols import Actor, BlockEnvironment, BlockLearner, Names, Outline, State, Transition
 from jaxpomdp.rollouts.settings import listed_fields, replaced, settings_of, with_values
 from jaxpomdp.rollouts.tracing import FUSABLE, Traced, typed, untyped
 
@@ -73,9 +74,21 @@ class EnvironmentCode(NamedTuple):
     step: Traced
 
 
+@dataclasses.dataclass(frozen=True)
+class Original:
+    """The user's own object. All are equal, since it is the traces that decide what is compiled."""
+
+    environment: Any = dataclasses.field(compare=False)
+
+
+def _mapped_again(single: Any, outline: Outline) -> BlockEnvironment:
+    return dataclasses.replace(as_block_environment(single), outline=outline)  # type: ignore[type-var]
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MappedEnvironment(BlockEnvironment):
+    original: Original = dataclasses.field(metadata=STATIC)
     code: EnvironmentCode = dataclasses.field(metadata=STATIC)
     num_messages: int = dataclasses.field(metadata=STATIC)
     num_actions: int = dataclasses.field(metadata=STATIC)
@@ -87,6 +100,20 @@ class MappedEnvironment(BlockEnvironment):
     @property
     def fusable(self) -> bool:  # type: ignore[override]
         return all(own.primitives <= FUSABLE for own in self.code)
+
+    def __reduce__(self) -> tuple:
+        """Traces cannot be pickled, so another process makes its own."""
+        return _mapped_again, (self.original.environment, self.outline)
+
+    @property
+    def encoder(self) -> Encoder | None:
+        encoder = getattr(self.original.environment, "encoder", None)
+        return encoder if isinstance(encoder, Encoder) else None
+
+    def names(self) -> Names:
+        (messages, numbers), given = super().names(), getattr(self.original.environment, "actions", None)
+        is_usable = isinstance(given, tuple | list) and all(isinstance(name, str) for name in given)
+        return messages, tuple(given) if is_usable and len(set(given)) == len(given) == len(numbers) else numbers  # type: ignore[arg-type]
 
     @property
     def has_episodes(self) -> bool:  # type: ignore[override]
@@ -161,6 +188,7 @@ def as_block_environment(single: Any) -> BlockEnvironment:
 
     offered = checked_offers(getattr(single, "offered", None), range(messages), actions)
     return MappedEnvironment(
+        original=Original(single),
         code=_with_fast_keys(trace),
         num_messages=messages,
         num_actions=actions,

@@ -84,13 +84,23 @@ class Cohort:
             tiles.programs.start_from, np.float32(self.steps), tiles.setups, self.runs, tiles.split(policies)
         )
 
-    def finish(self, pause: Pause, report: Callable[[int], object]) -> np.ndarray:
-        """Train to the end and return one record per learner. Whatever stops it, the work so far is saved."""
+    def finish(self, pause: Pause, report: Callable[[], None], deadline: float) -> np.ndarray | None:
+        """Train to the end and return one record per learner, or None if the deadline comes first.
+
+        Whatever stops it, the work so far is saved. `report` is called whenever there is news.
+        """
         try:
-            for step in self.plan.recorded_steps[len(self.history["curve"]) : -1]:
-                self._train(step, pause, report)
-                self._note(pause)
-            self._train(self.plan.steps, pause, report)
+            report()
+            for step in self.plan.recorded_steps[len(self.history["curve"]) :]:
+                while self.steps < step:
+                    if self.trained and time.monotonic() > deadline:
+                        return None
+                    pause()
+                    self._train(step)
+                    report()
+                if step < self.plan.steps:
+                    self._note(pause)
+                    report()
         finally:
             self._save()
             self._scoring.shutdown()
@@ -118,21 +128,17 @@ class Cohort:
         for name, rows in self.history.items():
             rows.append(found[name])
 
-    def _train(self, until: int, pause: Pause, report: Callable[[int], object]) -> None:
+    def _train(self, until: int) -> None:
+        """For one segment."""
         tiles, block = self.tiles, self.plan.block
-        while self.steps < until:
-            pause()
-            if time.monotonic() - self._saved_at > self.plan.options.checkpoint_seconds:
-                self._save()
-            blocks, started = min(self._blocks, (until - self.steps) // block), time.perf_counter()
-            self.runs = tiles.each(
-                tiles.programs.advance, (tiles.environment, np.int32(blocks)), tiles.setups, self.runs
-            )
-            took = time.perf_counter() - started
-            self.steps += blocks * block
-            self.seconds, self.trained = self.seconds + took, self.trained + blocks * block * tiles.count
-            self._blocks = int(np.clip(blocks * SEGMENT_SECONDS / took, 1, min(64 * self._blocks, 2**30)))
-            report(blocks * block * tiles.count)
+        if time.monotonic() - self._saved_at > self.plan.options.checkpoint_seconds:
+            self._save()
+        blocks, started = min(self._blocks, (until - self.steps) // block), time.perf_counter()
+        self.runs = tiles.each(tiles.programs.advance, (tiles.environment, np.int32(blocks)), tiles.setups, self.runs)
+        took = time.perf_counter() - started
+        self.steps += blocks * block
+        self.seconds, self.trained = self.seconds + took, self.trained + blocks * block * tiles.count
+        self._blocks = int(np.clip(blocks * SEGMENT_SECONDS / took, 1, min(64 * self._blocks, 2**30)))
 
     def _save(self) -> None:
         # A call that failed has used up the arrays it was given.

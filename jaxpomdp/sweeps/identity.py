@@ -21,9 +21,6 @@ def identity_of(plan: Plan, *, stored: bool) -> dict[str, Any]:
     if task.problem is None:
         assert task.bare is not None
         fingerprint = behaviour(task.bare) if stored else code.get("environment", "")
-    elif task.format_1:
-        model = task.problem.model
-        fingerprint = model.digest(reward for _, reward in model.paid(model.moves()))
     else:
         fingerprint = task.problem.model.hash
     return {
@@ -31,8 +28,9 @@ def identity_of(plan: Plan, *, stored: bool) -> dict[str, Any]:
         "objective": task.objective.name,
         "discount": task.objective.discount,
         "first_message": task.problem and task.problem.model.first_message,
-        "format_1": task.format_1,
+        "conventions": task.conventions._asdict(),
         "time_limit": task.time_limit,
+        "encoder": task.bare and task.bare.encoder and task.bare.encoder.stored(),
         "learner": plan.learner_name,
         "settings": plan.grid.settings,
         "defaults": plan.grid.defaults,

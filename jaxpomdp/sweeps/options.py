@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from jaxpomdp.checks.arguments import suggestion, whole_number
+from jaxpomdp.checks.arguments import whole_number
 from jaxpomdp.models.restarts import Restart
 from jaxpomdp.objectives import Choice
 from jaxpomdp.storage.files import PathLike
@@ -35,6 +36,9 @@ class Options:
     test_steps: int | None = None
     layout: str | None = None
     progress: bool = False
+    callback: Callable[[int, np.ndarray], object] | None = None
+    executor: Executor | None = None
+    cohort: int | None = None
 
     def __post_init__(self) -> None:
         self.seeds = whole_number("The number of seeds", self.seeds, most=2**32)
@@ -43,15 +47,10 @@ class Options:
         self.copies = whole_number("The number of copies", self.copies, most=MAX_COPIES)
         if self.record_at is not None:
             self.record_at = [whole_number("A step to record at", step, least=0) for step in np.ravel(self.record_at)]
+        if self.cohort is not None:
+            self.cohort = whole_number("The size of a cohort", self.cohort)
         if not self.checkpoint_seconds >= 0:
             raise ValueError(f"The time between checkpoints cannot be {self.checkpoint_seconds} seconds.")
 
 
 NAMES = [field.name for field in dataclasses.fields(Options)]
-
-
-def checked_options(**given: Any) -> Options:
-    for name in given:
-        if name not in NAMES:
-            raise TypeError(f"A sweep has no option {name!r}. {suggestion(name, NAMES)}")
-    return Options(**given)

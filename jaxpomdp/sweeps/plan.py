@@ -1,29 +1,51 @@
 """A sweep's fixed facts: what runs, for how long, and what is recorded."""
 
+import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxpomdp.checks.arguments import checked_policy, whole_number
 from jaxpomdp.learners.by_name import name_of
-from jaxpomdp.policy import matched
-from jaxpomdp.protocols import Learner
+from jaxpomdp.models.model import Model
+from jaxpomdp.policy import Memory, matched
+from jaxpomdp.protocols import BlockEnvironment, Learner
 from jaxpomdp.results.result import ARRAYS
 from jaxpomdp.rollouts import assessment, loop
 from jaxpomdp.sweeps import recording
 from jaxpomdp.sweeps.grid import Grid
 from jaxpomdp.sweeps.layout import choose_layout
 from jaxpomdp.sweeps.options import Options
-from jaxpomdp.sweeps.task import Task
+from jaxpomdp.sweeps.task import Task, prepare
 
 LANDMARKS = [digit * 10**power for power in range(3, 15) for digit in (1, 2, 5)]
 
 
+class Request(NamedTuple):
+    """All that a plan is made of. Unlike a plan it can be pickled, for a worker to make its own."""
+
+    source: Model | BlockEnvironment
+    learner: Learner
+    options: Options
+    stored: dict[str, Any] | None  # The identity with which the run began.
+    name: str
+    label: str
+
+    def plan(self, task: Task | None = None) -> "Plan":
+        """`task` saves preparing it again."""
+        task = task or prepare(self.source, self.options, self.stored)
+        plan = Plan(task._replace(name=self.name), self.learner, self.options, self.label)
+        plan.request = self._replace(options=dataclasses.replace(self.options, executor=None, callback=None))
+        return plan
+
+
 class Plan:
     """Making one checks the request. It compiles nothing."""
+
+    request: Request
 
     def __init__(self, task: Task, learner: Learner, options: Options, label: str | None = None) -> None:
         self.task, self.options, self.table = task, options, (len(task.messages), len(task.actions))
@@ -67,7 +89,7 @@ class Plan:
 
     def _checked_start(self) -> np.ndarray:
         """As [seed, message, action], with one seed if all share it."""
-        table = matched(self.options.start, self.task.messages, self.task.actions)
+        table = matched(self.options.start, self.task.memory or Memory(1, self.task.messages, self.task.actions))
         table = checked_policy(table, *self.table, self.task.environment.outline.offered(*self.table))
         if table.shape[:-2] not in ((), (self.options.seeds,)):
             raise ValueError(f"start must be one policy, or one for each seed, but has shape {table.shape}.")

@@ -2,28 +2,29 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import platform
 import sys
 import time
 import warnings
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from jaxpomdp.results.result import ARRAYS, Result, load_result
 from jaxpomdp.rollouts import assessment
 from jaxpomdp.storage import archive, run_folder
 from jaxpomdp.storage.archive import ArchiveError
-from jaxpomdp.sweeps import memory, sharing, signals
-from jaxpomdp.sweeps.cohort import Cohort, compile_programs
+from jaxpomdp.sweeps import distributed, executors, memory, signals
+from jaxpomdp.sweeps.cohort import compile_programs
 from jaxpomdp.sweeps.identity import identity_of
 from jaxpomdp.sweeps.plan import Plan
-from jaxpomdp.sweeps.processes import Processes
 from jaxpomdp.sweeps.scoring import Scorer
-from jaxpomdp.sweeps.tiles import Tiles
+from jaxpomdp.sweeps.tally import Tally
+from jaxpomdp.sweeps.units import Job, Listener, Progress
 
 
 class SweepWarning(UserWarning):
@@ -32,47 +33,116 @@ class SweepWarning(UserWarning):
 
 def check(plan: Plan, out: Path | None) -> None:
     """Refuse what cannot be run, before any work is done."""
-    if plan.task.environment.on_host and (out is not None or Processes().size > 1):
+    is_distributed = distributed.rank_and_count()[1] > 1
+    if plan.task.environment.on_host and (out is not None or is_distributed or plan.options.executor):
         raise ValueError("The state of this environment lives in Python objects: it cannot be checkpointed or split.")
-    memory.check_fits(plan, memory.cohort_size(plan, 1))
+    if is_distributed and (out is None or plan.options.executor):
+        raise ValueError(
+            "A run under jax.distributed needs `out`, a folder that all its machines share, and no executor."
+        )
+    memory.check_fits(plan, _cohort_size(plan))
+
+
+def _cohort_size(plan: Plan) -> int:
+    if plan.options.cohort:
+        return plan.options.cohort
+    return (
+        executors.cohort_size(plan)
+        if plan.options.executor
+        else memory.cohort_size(plan, distributed.rank_and_count()[1])
+    )
 
 
 def run(plan: Plan, scorer: Scorer, out: Path | None, identity: dict[str, Any] | None = None) -> Result:
-    processes, identity = Processes(), identity or identity_of(plan, stored=out is not None)
-    sharing.check_same(processes, steps=plan.recorded_steps, test_steps=plan.test_blocks, record=plan.record.names)
-    size = sharing.agreed_size(memory.cohort_size(plan, processes.size), processes)
+    identity, (rank, processes) = identity or identity_of(plan, stored=out is not None), distributed.rank_and_count()
+    job = Job(plan, scorer, out, identity, _cohort_size(plan))
     with contextlib.ExitStack() as stack:
         stack.callback(plan.task.environment.close)
-        stack.enter_context(
-            sharing.shared_claim(out, identity, processes, lambda out: _check_length(plan, out), cohort=size)
-        )
         if out is not None:
+            if rank > 0:
+                distributed.join(out, plan, identity)
+            else:
+                stack.enter_context(run_folder.claimed(out, identity, cohort=job.size))
+                _check_length(plan, out)
+                if processes > 1:
+                    distributed.announce(out, plan, identity)
             if (finished := _finished(plan, out)) is not None:
-                return finished
-            size = run_folder.read_manifest(out)["cohort"]
-            memory.check_fits(plan, size)
-        notes = [*(plan.task.problem.notes if plan.task.problem else ())]
-        if plan.options.progress and processes.rank == 0:
-            search = ", and searching for the best policy to score against" * (plan.task.problem is not None)
-            print(f"Compiling the learner{search}...", file=sys.stderr, flush=True)
-        with ThreadPoolExecutor(1) as pool:  # The search and the compiler each need one core.
-            started, compiling = time.perf_counter(), pool.submit(compile_programs, plan, memory.tile_width(plan, size))
-            facts: dict[str, Any] = {}
-            compiling.add_done_callback(lambda _: facts.update(compile_seconds=time.perf_counter() - started))
-            _warn(plan, *notes, scorer.prepare())
-        compiling.result()
-        records = _train(plan, scorer, size, out, identity, processes, facts)
-        found = _remarks(plan, records)
-        result = _result(plan, scorer, records, _info(plan, identity, processes) | facts | {"notes": notes + found})
-        if out is not None and processes.rank == 0:
-            result.save(out / run_folder.RESULT)
+                return _told(plan, finished)
+            job = job._replace(size=run_folder.read_manifest(out)["cohort"])
+            memory.check_fits(plan, job.size)
+        result = _lead(job, processes) if rank == 0 else _told(plan, _follow(job, rank, processes))
+    return result
+
+
+def _lead(job: Job, processes: int) -> Result:
+    """Search for the reference, see that every cohort is trained, and save the result."""
+    plan, facts = job.plan, {"compile_seconds": 0.0}
+    notes = [*(plan.task.problem.notes if plan.task.problem else ())]
+    if plan.options.progress:
+        search = ", and searching for the best policy to score against" if plan.task.problem else ""
+        print(f"Compiling the learner{search}...", file=sys.stderr, flush=True)
+    with contextlib.ExitStack() as stack:
+        tally, started = stack.enter_context(contextlib.closing(Tally(job))), time.perf_counter()
+        if plan.options.executor:
+            units: Iterable[Progress] = stack.enter_context(
+                contextlib.closing(executors.Submitted(job, plan.options.executor))
+            )
+            _warn(plan, *notes, job.scorer.prepare())
+        else:
+            with ThreadPoolExecutor(1) as pool:  # The search and the compiler each need one core.
+                compiling = pool.submit(compile_programs, plan, memory.tile_width(plan, job.size))
+                compiling.add_done_callback(lambda _: facts.update(compile_seconds=time.perf_counter() - started))
+                _warn(plan, *notes, job.scorer.prepare())
+            compiling.result()
+            others = [first for turn, first in enumerate(job.firsts) if turn % processes]
+            units = itertools.chain(_here(job, job.firsts[::processes], tally.hear), distributed.collected(job, others))
+            started = time.perf_counter()
+        for progress in units:
+            tally.add(progress)
+    # Where others train too, only the clock can tell the speed of all together.
+    seconds = time.perf_counter() - started if plan.options.executor or processes > 1 else tally.seconds
+    facts |= {"steps_per_second": tally.trained / seconds if tally.trained else 0.0, "processes": processes}
+    found = _remarks(plan, tally.records)
+    info = _info(plan, job.identity) | facts | {"notes": notes + found, "revisions": sorted(map(list, tally.revisions))}
+    result = _result(plan, job.scorer, tally.records, info)
+    if job.out is not None:
+        result.save(job.out / run_folder.RESULT)
+        distributed.clear(job.out)
     _warn(plan, *found)
+    return result
+
+
+def _follow(job: Job, rank: int, processes: int) -> Result:
+    """Train this process's cohorts, and wait for the result that process 0 makes of all."""
+    assert job.out is not None
+    for progress in _here(job, job.firsts[rank::processes], lambda _: None):
+        distributed.hand_in(job, progress)
+    path = job.out / run_folder.RESULT
+    while True:
+        seen = path.exists() and path.stat().st_mtime_ns
+        if (result := _finished(job.plan, job.out)) is not None:
+            return result
+        distributed.wait_for(lambda: path.exists() and path.stat().st_mtime_ns != seen)  # noqa: B023
+
+
+def _here(job: Job, firsts: range, listener: Listener) -> Iterator[Progress]:
+    for first in firsts:
+        with signals.deferred() as stop_if_asked:
+            progress = job.work(first, listener, stop_if_asked)
+        yield progress
+
+
+def _told(plan: Plan, result: Result) -> Result:
+    """The callback hears the curve of a run that was finished elsewhere, too."""
+    for point, step in enumerate(result.steps.tolist()):
+        if plan.options.callback:
+            plan.options.callback(step, result.curve[..., point].copy())
     return result
 
 
 def _warn(plan: Plan, *notes: str | None) -> None:
     for note in filter(None, notes):
-        warnings.warn(f"{plan.task.name}: {note}", SweepWarning, stacklevel=5)
+        warnings.warn(f"{plan.task.name}: {note}", SweepWarning, stacklevel=6)
 
 
 def _check_length(plan: Plan, out: Path) -> None:
@@ -94,48 +164,6 @@ def _finished(plan: Plan, out: Path) -> Result | None:
     )
 
 
-def _train(
-    plan: Plan, scorer: Scorer, size: int, out: Path | None, identity: dict, processes: Processes, facts: dict[str, Any]
-) -> np.ndarray:
-    """One record for each learner. The speed and the learner's revisions are added to `facts`."""
-    total, width = plan.grid.size, memory.tile_width(plan, size)
-    records, cohorts = np.zeros(total, plan.record), [slice(at, min(at + size, total)) for at in range(0, total, size)]
-    mine, seconds, trained = sharing.own_cohorts(cohorts, processes), 0.0, 0
-    revisions: set[tuple[int, int]] = set()
-    with contextlib.ExitStack() as stack:
-        pool = ThreadPoolExecutor(plan.layout.threads)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        bar = stack.enter_context(_progress_bar(plan, sum(span.stop - span.start for span in mine), processes))
-        for span in mine:
-            cohort = Cohort(Tiles(plan, span.start, span.stop - span.start, width, pool), scorer, out, identity)
-            bar.total = (bar.total or 0) - cohort.steps * cohort.tiles.count  # Less the checkpoint's share.
-            with signals.deferred() as stop_if_asked:
-
-                def pause() -> None:
-                    stop_if_asked()
-                    processes.keep_in_touch()
-
-                records[span] = cohort.finish(pause, bar.update)
-            seconds, trained = seconds + cohort.seconds, trained + cohort.trained
-            revisions.update((step, revision) for step, revision in cohort.revisions)
-    sharing.exchange(records, cohorts, processes)
-    all_seconds, all_trained = processes.gather(np.array([seconds, trained])).T
-    facts["steps_per_second"] = float(all_trained.sum() / all_seconds.max()) if all_trained.any() else 0.0
-    facts["revisions"] = [list(pair) for pair in sorted(revisions)]
-    return records
-
-
-def _progress_bar(plan: Plan, learners: int, processes: Processes) -> tqdm:
-    return tqdm(
-        desc=f"{plan.label} on {plan.task.name}",
-        total=learners * plan.steps,
-        unit=" steps",
-        unit_scale=True,
-        disable=not plan.options.progress or processes.rank > 0,
-        mininterval=0.2 if sys.stderr.isatty() else 10,
-    )
-
-
 def _remarks(plan: Plan, records: np.ndarray) -> list[str]:
     """What training showed that a user must know."""
     failed, has_episodes = np.isnan(records["curve"][:, -1]), plan.task.environment.has_episodes
@@ -145,6 +173,9 @@ def _remarks(plan: Plan, records: np.ndarray) -> list[str]:
         "never saw an episode end. If they wander for too long, give a time limit or a discount.": (
             ~records["ended"] & ~failed & has_episodes
         ),
+        "were tested on too few episodes, or ended in one that may never end, so their values have no known error.": (
+            np.isinf(records["standard_error"]) & records["ended"] & ~failed
+        ),
     }
     return [
         f"{which.sum():,} of {len(records):,} learners {text}"
@@ -153,9 +184,9 @@ def _remarks(plan: Plan, records: np.ndarray) -> list[str]:
     ]
 
 
-def _info(plan: Plan, identity: dict[str, Any], processes: Processes) -> dict[str, Any]:
+def _info(plan: Plan, identity: dict[str, Any]) -> dict[str, Any]:
     task = plan.task
-    return {name: identity[name] for name in ("settings", "seeds", "seed", "copies")} | {
+    return {name: identity[name] for name in ("settings", "seeds", "seed", "copies", "encoder")} | {
         "model": task.name,
         "learner": plan.label,
         "model_hash": identity["model"] if task.problem else identity["code"].get("environment", ""),
@@ -169,12 +200,14 @@ def _info(plan: Plan, identity: dict[str, Any], processes: Processes) -> dict[st
         "device": plan.layout.devices[0].device_kind,
         "devices": len(plan.layout.devices),
         "layout": plan.layout.name,
-        "processes": processes.size,
     }
 
 
 def _result(plan: Plan, scorer: Scorer, records: np.ndarray, info: dict[str, Any]) -> Result:
     shaped = {name: records.reshape(plan.grid.shape)[name] for name in records.dtype.names or ()}
+    reference = scorer.reference(records["policy"], records["curve"][:, -1])
+    if reference is not None and plan.task.memory:  # JSON has no infinity.
+        info["value_by_memory"] = [value if np.isfinite(value) else None for value in scorer.value_by_memory]
     return Result(
         axes=plan.grid.axes | {"seed": np.arange(plan.grid.seeds)},
         steps=np.array(plan.recorded_steps),
@@ -183,7 +216,7 @@ def _result(plan: Plan, scorer: Scorer, records: np.ndarray, info: dict[str, Any
         memory=plan.task.memory,
         objective=plan.task.objective,
         info=info,
-        reference=scorer.reference(records["policy"], records["curve"][:, -1]),
+        reference=reference,
         **{name: shaped[name] for name in ARRAYS},
         recorded=archive.group(shaped, "recorded"),
         state=archive.group(shaped, "state"),

@@ -1,4 +1,4 @@
-"""What a cohort's policies are worth: exactly, by rollouts, or not at all."""
+"""What a cohort's policies are worth: exactly, or by rollouts."""
 
 import contextlib
 import functools
@@ -17,6 +17,7 @@ from jaxpomdp.exact.evaluation import outcome
 from jaxpomdp.exact.outcomes import Outcome
 from jaxpomdp.exact.problem import Problem
 from jaxpomdp.exact.summary import all_values
+from jaxpomdp.models.memory import without_memory
 from jaxpomdp.models.model import Model
 from jaxpomdp.objectives import AVERAGE, Objective
 from jaxpomdp.protocols import BlockEnvironment
@@ -30,7 +31,7 @@ from jaxpomdp.sweeps.tiles import Tiles
 
 CURVE_SECONDS, LEAST_TRACKED = 0.5, 16  # Exact scoring at one point of the curve, and the fewest seeds it covers.
 LEADERS = 8  # The learners whose policies the search for the best one goes on from.
-SEARCH_EFFORT = 3.0
+LEAST_EFFORT, MOST_EFFORT, POLISH_EFFORT = 1.0, 12.0, 0.5  # Of the search for the reference.
 ASSESSED_ENTRIES = 2**16  # Of all learners' tables, in one batch on the host.
 DEVICE_NODES, DEVICE_ENTRIES = 64, 2**23  # A GPU scores chains up to this size itself, with so many entries at once.
 CURVE_OF = {"value": "curve", "length": "length_curve", "terminated": "terminated_curve"}
@@ -39,7 +40,11 @@ Scores = dict[str, np.ndarray]  # By the names of `Result`'s arrays, learners fi
 
 
 class Scorer(Protocol):
-    uniform: float | None  # The uniform policy's value, if it is known.
+    value_by_memory: list[float]  # The best found with each size of memory, once there is a reference.
+
+    @property
+    def uniform(self) -> float | None:
+        """The uniform policy's value, if it is known."""
 
     def prepare(self) -> str | None:
         """Do what can be done before training. Returns why learning would mean nothing, if it would."""
@@ -55,39 +60,36 @@ def scorer_for(task: Task) -> Scorer:
     return RolloutScorer(task) if task.problem is None else ExactScorer(task.problem)
 
 
-class NoScorer:
-    """Gives every learner 0. It is for timing, where scoring would take longer than what is timed."""
-
-    uniform: float | None = None
-
-    def prepare(self) -> None:
-        return None
-
-    def scores(self, tiles: Tiles, tables: list, pause: Pause, *, steps: int) -> Scores:
-        return {"curve": np.zeros(tiles.count)}
-
-    def reference(self, policies: np.ndarray, values: np.ndarray) -> None:
-        return None
-
-
 _solutions: dict[tuple, exact.Solution] = {}  # The last few, since sweeps on one model tend to follow each other.
 
 
 class ExactScorer:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.cost = problem, chain_of(problem.model, problem.objective).cost
-        self.uniform: float | None = None
+        self.value_by_memory: list[float] = []
         self._nodes = chain_of(problem.model, problem.objective).size
         self._programs: dict[tuple, Callable] = {}
+
+    @functools.cached_property
+    def uniform(self) -> float:
+        return float(
+            outcome(self.problem.model, exact.uniform_policy(self.problem.model), self.problem.objective).value
+        )
 
     def prepare(self) -> str | None:
         model, objective = self.problem.model, self.problem.objective
         key = (model.hash, objective, model.states, model.terminal.tobytes(), model.must_end, model.memory_size)
-        self.solution = _solutions.pop(key) if key in _solutions else exact.solve(self.problem, effort=SEARCH_EFFORT)
-        _solutions[key], self.uniform = self.solution, self.solution.uniform
+        self.solution = _solutions.pop(key) if key in _solutions else exact.solve(self.problem, effort=self._effort())
+        _solutions[key] = self.solution
         for old in list(_solutions)[:-4]:
             _solutions.pop(old, None)
         return self.solution.obstacle
+
+    def _effort(self) -> float:
+        """A small model needs little. A large one needs a belief search, or the reference can be far from the best."""
+        model = self.problem.model
+        cost = chain_of(without_memory(model), self.problem.objective).cost
+        return float(np.clip(400 * np.sqrt(cost) * model.memory_size**1.5, LEAST_EFFORT, MOST_EFFORT))
 
     def _exact(self, policies: np.ndarray, final: bool, device: jax.Device | None) -> Scores:
         solver = outcome if device is None else functools.partial(self._on_device, device)
@@ -131,11 +133,22 @@ class ExactScorer:
     def reference(self, policies: np.ndarray, values: np.ndarray) -> Reference:
         count = min(LEADERS if self.cost < 0.01 else 1, np.count_nonzero(~np.isnan(values)))
         leaders = policies[np.argsort(-values, kind="stable")[:count]]
-        return Reference.of(self.solution.improved(leaders, SEARCH_EFFORT / 6) if count else self.solution)
+        solution = self.solution.improved(leaders, POLISH_EFFORT) if count else self.solution
+        self.value_by_memory = solution.value_by_memory.tolist()
+        return Reference.of(solution)
 
 
-class RolloutScorer(NoScorer):
+class RolloutScorer:
+    uniform = None
+
+    def prepare(self) -> None:
+        return None
+
+    def reference(self, policies: np.ndarray, values: np.ndarray) -> None:
+        return None
+
     def __init__(self, task: Task) -> None:
+        self.value_by_memory: list[float] = []
         self.objective, self.uncut = task.objective, None
         # A discount's cuts are no ends of the task's own episodes.
         if task.bare is not None and task.objective.discount < 1 and task.bare is not task.environment:

@@ -33,9 +33,3 @@ def deferred() -> Iterator[Callable[[], None]]:
     if caught:
         signal.raise_signal(caught[0])
         raise InterruptedError(f"The sweep was stopped by {signal.Signals(caught[0]).name}.")
-
-
-def take_back_sigterm() -> None:
-    """`jax.distributed` swallows it with a handler that Python does not know of, and leaves that behind."""
-    if threading.current_thread() is threading.main_thread() and (own := signal.getsignal(signal.SIGTERM)) is not None:
-        signal.signal(signal.SIGTERM, own)

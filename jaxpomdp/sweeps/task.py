@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,24 +11,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpomdp.checks.arguments import whole_number
+from jaxpomdp.encoders import Encoder
 from jaxpomdp.envs.episodes import with_objective
+from jaxpomdp.envs.gymnasium import from_gymnasium
+from jaxpomdp.envs.gymnax import from_gymnax
 from jaxpomdp.envs.making import environment
-from jaxpomdp.exact.problem import Problem, as_in_format_1, pose
+from jaxpomdp.exact.problem import Problem, pose
 from jaxpomdp.formats.loading import load
+from jaxpomdp.models.derived import under
 from jaxpomdp.models.model import FIRST_MESSAGES, Model
-from jaxpomdp.models.rows import MAX_PAIRS, numbered
+from jaxpomdp.models.rows import MAX_PAIRS
 from jaxpomdp.numerics import streams
 from jaxpomdp.objectives import AVERAGE, EPISODE, Objective, chosen
 from jaxpomdp.policy import Memory
 from jaxpomdp.protocols import BlockEnvironment, Environment
 from jaxpomdp.rollouts import loop
 from jaxpomdp.rollouts.user_code import as_block_environment
+from jaxpomdp.storage.conventions import Conventions
 from jaxpomdp.storage.files import PathLike
 from jaxpomdp.sweeps.options import Options
 
 Source = Model | Environment | PathLike
 # Rewards further from 0 than this many times their range would lose their differences in float32.
 FAR = 2**12
+ADAPTERS: dict[str, Callable] = {"gymnax": from_gymnax, "gymnasium": from_gymnasium}
 
 
 class Task(NamedTuple):
@@ -40,14 +47,22 @@ class Task(NamedTuple):
     offset: float = 0.0  # Taken off every reward before the learner sees it.
     bare: BlockEnvironment | None = None  # Without a model: the environment as it was given,
     time_limit: int | None = None  # and what the sweep added to it.
-    format_1: bool = False
+    conventions: Conventions = Conventions()
 
     @property
     def objective(self) -> Objective:
         return self.environment.outline.objective if self.problem is None else self.problem.objective
 
 
-def loaded(source: Source) -> Model | BlockEnvironment:
+def names_adapter(source: Source) -> bool:
+    return isinstance(source, str) and source.partition(":")[0].lower() in ADAPTERS and not os.path.exists(source)
+
+
+def loaded(source: Source, encoder: Encoder | None = None) -> Model | BlockEnvironment:
+    """`encoder` is for a task that is named as gymnax:NAME or gymnasium:NAME."""
+    if names_adapter(source):
+        library, _, name = str(source).partition(":")
+        return as_block_environment(ADAPTERS[library.lower()](name, encoder))
     if isinstance(source, str | os.PathLike):
         return load(source)
     return source if isinstance(source, Model) else as_block_environment(source)
@@ -60,22 +75,24 @@ def prepare(source: Model | BlockEnvironment, options: Options, stored: dict[str
         options = dataclasses.replace(options, objective=Objective(stored["objective"], stored["discount"]))
     if not isinstance(source, Model):
         return _from_environment(source, options)
-    format_1, rule = stored.get("format_1", False), options.first_message
+    conventions, rule = Conventions(**stored.get("conventions", {})), options.first_message
     if rule is None and source.first_message == FIRST_MESSAGES[0]:
         rule = stored.get("first_message") if stored.get("first_message") in FIRST_MESSAGES else None
-    problem = pose(
-        as_in_format_1(source) if format_1 else source, options.objective, options.discount, options.restart, rule
-    )
-    model, offset = problem.model, 0.0 if problem.objective.episodic else _offset(problem.model, format_1)
+    problem = pose(under(source, conventions), options.objective, options.discount, options.restart, rule)
+    model, offset = problem.model, 0.0 if problem.objective.episodic else _offset(problem.model)
     sampler = environment(model, problem.objective, offset=offset)
-    return Task(model.name, sampler, model.messages, model.actions, model.memory, problem, offset, format_1=format_1)
+    return Task(
+        model.name, sampler, model.messages, model.actions, model.memory, problem, offset, conventions=conventions
+    )
 
 
-def _offset(model: Model, format_1: bool) -> float:
-    """It comes from the bulk of the rewards, whatever a few others are. Format 1 took it from them all."""
+def _offset(model: Model) -> float:
+    """It comes from the bulk of the rewards, whatever a few others are."""
     bulk = rewards = model.mean_reward[model.possible]
     distance = np.abs(rewards - np.median(rewards))
-    if not format_1 and (differs := distance > 1e-12 * np.abs(rewards)).any():  # By more than rounding.
+    if (
+        not model.conventions.all_rewards_count and (differs := distance > 1e-12 * np.abs(rewards)).any()
+    ):  # By more than rounding.
         bulk = rewards[distance <= 1e3 * np.quantile(distance[differs], 0.1)]
     return float(bulk.min()) if np.abs(bulk).min() > FAR * np.ptp(bulk) > 0 else 0.0
 
@@ -92,10 +109,13 @@ def _from_environment(bare: BlockEnvironment, options: Options) -> Task:
         raise ValueError(f"{bare.name} was made for the objective {stated}. Pass what it was made from instead.")
     if objective == EPISODE and not has_episodes:
         raise ValueError(f"{bare.name} never sets `done`, so it has no episodes. Give restart=N or a discount.")
-    messages, actions, size = numbered(bare.num_messages), numbered(bare.num_actions), bare.outline.memory
-    memory = Memory(size, messages[: len(messages) // size], actions[: len(actions) // size]) if size > 1 else None
-    ready = bare if stated.episodic else with_objective(bare, objective, limit)
-    return Task(bare.name, ready, messages, actions, memory, bare=bare, time_limit=limit)
+    names, ready = (
+        Memory(bare.outline.memory, *bare.names()),
+        bare if stated.episodic else with_objective(bare, objective, limit),
+    )
+    return Task(
+        bare.name, ready, names.rows, names.columns, names if names.size > 1 else None, bare=bare, time_limit=limit
+    )
 
 
 def behaviour(bare: BlockEnvironment) -> str:

@@ -1,0 +1,82 @@
+"""Sharing a job among the processes of `jax.distributed`, which finds them, watches them and ends them.
+
+Each takes every n-th cohort. They meet only in the run's folder, so none has to answer another in time. Process 0 holds
+the folder and says there what was asked for. The others leave their cohorts' records for it, and wait for its result.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxpomdp.storage import archive, run_folder
+from jaxpomdp.storage.files import atomic_write
+from jaxpomdp.sweeps.plan import Plan
+from jaxpomdp.sweeps.units import Job, Progress
+
+ASKED, SHARES = "asked", "share-*.npz"
+JOIN_SECONDS = 300.0  # For process 0 to load its model, and for NFS to show a new file.
+POLL_SECONDS = 0.1
+
+
+def rank_and_count() -> tuple[int, int]:
+    return (jax.process_index(), jax.process_count()) if jax.distributed.is_initialized() else (0, 1)
+
+
+def _token(plan: Plan, identity: dict[str, Any]) -> str:
+    asked = [identity, plan.recorded_steps, plan.test_blocks, plan.record.names]
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def announce(out: Path, plan: Plan, identity: dict[str, Any]) -> None:
+    with atomic_write(out / ASKED) as file:
+        file.write(_token(plan, identity).encode())
+
+
+def join(out: Path, plan: Plan, identity: dict[str, Any]) -> None:
+    """Wait until process 0 asks for this very run in this folder."""
+    token, deadline = _token(plan, identity).encode(), time.monotonic() + JOIN_SECONDS
+    while not ((out / ASKED).exists() and (out / ASKED).read_bytes() == token):
+        if stored := run_folder.stored_identity(out):
+            run_folder.check_same(out, stored, identity)
+        if time.monotonic() > deadline:
+            raise ValueError(
+                f"Process 0 has not begun this run in {out}. Give all processes the same command, and a folder that "
+                "all machines share."
+            )
+        time.sleep(POLL_SECONDS)
+
+
+def _share(job: Job, first: int) -> Path:
+    assert job.out is not None
+    return job.out / SHARES.replace("*", f"{_token(job.plan, job.identity)}-{first}")
+
+
+def hand_in(job: Job, progress: Progress) -> None:
+    assert progress.records is not None
+    header = {name: getattr(progress, name) for name in ("first", "steps", "seconds", "trained", "revisions")}
+    archive.write(_share(job, progress.first), "share", header, {"records": progress.records})
+
+
+def collected(job: Job, firsts: list[int]) -> Iterator[Progress]:
+    """The other processes' cohorts, however long they take."""
+    for path in (_share(job, first) for first in firsts):
+        wait_for(path.exists)
+        with archive.reading(path, "share") as (header, arrays):
+            fields = {name: header[name] for name in header.keys() & Progress._fields}
+            progress = Progress(**fields, curve=[], records=arrays["records"])
+        yield progress
+
+
+def clear(out: Path) -> None:
+    for path in out.glob(SHARES):
+        path.unlink()
+
+
+def wait_for(condition: Callable[[], object]) -> None:
+    while not condition():
+        time.sleep(POLL_SECONDS)

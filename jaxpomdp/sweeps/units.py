@@ -1,0 +1,66 @@
+"""The unit of work: train one cohort, from and to its checkpoint. Learners never talk, so doing it twice is harmless."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxpomdp.sweeps import memory
+from jaxpomdp.sweeps.cohort import Cohort
+from jaxpomdp.sweeps.plan import Plan
+from jaxpomdp.sweeps.scoring import Scorer
+from jaxpomdp.sweeps.tiles import Tiles
+
+
+class Progress(NamedTuple):
+    """How far a cohort has come."""
+
+    first: int  # Its first learner.
+    steps: int
+    curve: list[np.ndarray]  # The learners' values at each recorded step so far.
+    seconds: float  # Spent on training in this unit,
+    trained: int  # and the learner-steps that they bought.
+    revisions: list[list[int]]
+    records: np.ndarray | None = None  # One for each learner, once it has finished.
+
+
+Listener = Callable[[Progress], None]
+
+
+class Job(NamedTuple):
+    """What all of a run's units share."""
+
+    plan: Plan
+    scorer: Scorer
+    out: Path | None
+    identity: dict[str, Any]
+    size: int  # The learners in a cohort.
+
+    @property
+    def firsts(self) -> range:
+        return range(0, self.plan.grid.size, self.size)
+
+    def count(self, first: int) -> int:
+        return min(self.size, self.plan.grid.size - first)
+
+    def work(
+        self,
+        first: int,
+        listener: Listener = lambda _: None,
+        pause: Callable[[], None] = lambda: None,
+        seconds: float = math.inf,
+    ) -> Progress:
+        """Train the cohort to the end, or for about so many seconds. `pause` is called wherever it may raise."""
+        with ThreadPoolExecutor(self.plan.layout.threads) as pool:
+            tiles = Tiles(self.plan, first, self.count(first), memory.tile_width(self.plan, self.size), pool)
+            cohort = Cohort(tiles, self.scorer, self.out, self.identity)
+
+            def progress(records: np.ndarray | None = None) -> Progress:
+                curve = list(cohort.history["curve"])
+                return Progress(first, cohort.steps, curve, cohort.seconds, cohort.trained, cohort.revisions, records)
+
+            return progress(cohort.finish(pause, lambda: listener(progress()), time.monotonic() + seconds))
