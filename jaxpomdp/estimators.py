@@ -151,9 +151,9 @@ def block_sums(
     _, actions, *learners = trace.shape
     chex.assert_shape([block.message, block.action, block.reward], (None, *learners))
     gamma = jnp.broadcast_to(jnp.maximum(jnp.asarray(discount, trace.dtype), 1e-10), learners)  # It is inverted below.
-    own = block.reward.astype(trace.dtype)
-    passed, zero = own if passed is None else passed, jnp.zeros_like(gamma)
-    # The columns are γ^(steps left in the block), the rest of G after the step's own reward, L, that reward, and 1.
+    paid = block.reward.astype(trace.dtype)
+    passed, zero = paid if passed is None else passed, jnp.zeros_like(gamma)
+    # The columns are γ^(steps left in the block), the rest of G after the step's paid reward, L, that reward, and 1.
     decay = jnp.stack([gamma, gamma, gamma, zero, zero], axis=-1)
     is_tail, is_reward, constant = np.array([[0, 1, 0, 0, 0], [0, 0, 0, 1, 0], [0, 0, not episodic, 0, 1]], np.float32)
 
@@ -162,7 +162,7 @@ def block_sums(
         tail = decay * (later + is_tail * onward)
         return (jnp.where(done, 0, tail) if episodic else tail) + constant + is_reward * reward
 
-    steps = (own, of_next_step(passed), jnp.broadcast_to(block.done if episodic else False, own.shape))
+    steps = (paid, of_next_step(passed), jnp.broadcast_to(block.done if episodic else False, paid.shape))
     last = jnp.stack([1 / gamma, zero, zero, zero, zero], axis=-1)
     first, columns = summed_backward(back, last, steps, block.message * actions + block.action, trace.shape)
     (fresh, tails, weights, rewards, visits), carried = columns, gamma * trace

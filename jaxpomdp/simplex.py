@@ -44,8 +44,8 @@ def _project(points: Array, floor: ArrayLike, axis: int, weights: Array | None, 
     elif sorts:  # A GPU would wait for the host at each turn of the loop below.
         order = jnp.argsort(-ranks, axis)
         sums, sizes = (
-            jnp.cumsum(jnp.take_along_axis(own, order, axis), axis)
-            for own in (points, jnp.broadcast_to(weights, points.shape))
+            jnp.cumsum(jnp.take_along_axis(array, order, axis), axis)
+            for array in (points, jnp.broadcast_to(weights, points.shape))
         )
         level = largest((sums - mass) / sizes, axis)
     else:  # Michelot's iteration: dropping the entries below the level can only raise it.

@@ -135,7 +135,7 @@ def rivals_agree(model: Model, learners: int, steps: int) -> Row:
     races = {name: race for name, race in contenders(model).items() if name in ("online", "plain", "numba online")}
     values = {name: exact.average_reward(model, race(learners, steps)[0]).round(4) for name, race in races.items()}
     ours = values.pop("online")
-    return {"model": model.name} | {name: stats.mannwhitneyu(own, ours).pvalue for name, own in values.items()}
+    return {"model": model.name} | {name: stats.mannwhitneyu(theirs, ours).pvalue for name, theirs in values.items()}
 
 
 def start_up(folders: dict[str, Path], rounds: int) -> list[Row]:
@@ -207,16 +207,16 @@ def sections(options: argparse.Namespace, commit: earlier.Commit | None) -> Iter
         return races | ({options.against: functools.partial(commit.race, source)} if commit else {})
 
     learned = options.models if options.quick else CLASSIC
-    rows = [time_to_learn(_model(own), racing(own, "default", "online"), 256, seconds) for own in learned]
+    rows = [time_to_learn(_model(name), racing(name, "default", "online"), 256, seconds) for name in learned]
     yield "Time for the median of 256 learners to score 0.95", rows
     machine = {"device": jax.devices()[0].device_kind, "processor": platform.machine(), "cores": cores()}
     yield "Machine", [machine | {"jax": jax.__version__}]
     if commit:
         small = [source for source in options.models if _model(source).num_states <= SMALL]
-        rows = [{"model": own} | speeds(racing(own, "default"), 1024, seconds, 2 * rounds - 1) for own in small]
+        rows = [{"model": name} | speeds(racing(name, "default"), 1024, seconds, 2 * rounds - 1) for name in small]
         yield f"Million learner-steps a second beside {options.against}, 1,024 learners", rows
     if not on_cpu:
-        rows = [{"model": own.name} | speeds(contenders(own), 1024, seconds, rounds) for own in models]
+        rows = [{"model": model.name} | speeds(contenders(model), 1024, seconds, rounds) for model in models]
         yield "Million learner-steps a second, 1,024 learners", rows
     rows, learners = [], options.learners or (4096 if on_cpu else 2**18)
     for model in models:

@@ -50,9 +50,9 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     columns = list(found["fused"]["default"])
     rows = [
-        [*pair, *(f"{own[name]:.3g}" if name in own else "" for name in columns)]
+        [*pair, *(f"{counted[name]:.3g}" if name in counted else "" for name in columns)]
         for pair in PAIRS
-        for own in [found[pair[0]][pair[1]]]
+        for counted in [found[pair[0]][pair[1]]]
     ]
     print(f"{model.name}, {options.seeds:,} learners, compiled for an H100 by JAX {jax.__version__}\n", file=text)
     print(Table(["layout", "learner", *(name.replace("_", " ") for name in columns)], rows).markdown(), file=text)

@@ -73,12 +73,12 @@ def functions() -> tuple[dict[str, Race], int]:
     environment = jaxpomdp.environment(maze)
 
     @functools.partial(jax.jit, static_argnums=0)
-    def own(learners: int, steps: Any) -> jax.Array:
+    def by_functions(learners: int, steps: Any) -> jax.Array:
         learner = Default(step_size=jnp.linspace(0.002, 0.01, learners))
         run = jaxpomdp.advance(environment, learner, jaxpomdp.init(environment, learner, 0, learners), steps // 1000)
         return jaxpomdp.policies(environment, learner, run)
 
-    return {"sweep": swept(maze, Default()), "init and advance": functools.partial(timed, own)}, 1021
+    return {"sweep": swept(maze, Default()), "init and advance": functools.partial(timed, by_functions)}, 1021
 
 
 PARTS: dict[str, Callable] = {part.__name__: part for part in (objectives, environments, copies, functions)}

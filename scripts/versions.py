@@ -41,7 +41,7 @@ def check(end: str, dry_run: bool) -> None:
             [*uv, "venv", "--python", interpreter, folder],
             [*uv, "pip", "install", "--python", python, "--resolution", RESOLUTIONS[end], "-e", ".[test]"],
             # An extra may hold JAX back, as gymnax does. Users without it get the newest.
-            *[[*uv, "pip", "install", "--python", python, "--upgrade", "-e", "."]] * (end == "highest"),
+            *([[*uv, "pip", "install", "--python", python, "--upgrade", "-e", "."]] if end == "highest" else []),
             [python, "-c", versions],
             [python, "-m", "pytest", "-q", "-n", "2", "-m", "quick"],
         ):

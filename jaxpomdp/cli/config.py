@@ -50,7 +50,7 @@ def read_config(path: str) -> dict[str, Any]:
         raise ValueError(f'{path}: models must be a list of names or paths, as in models = ["4x3"].')
     if isinstance(learners, list):
         learners = {str(name): {} for name in learners}
-    if not (isinstance(learners, dict) and all(isinstance(own, dict) for own in learners.values())):
+    if not (isinstance(learners, dict) and all(isinstance(settings, dict) for settings in learners.values())):
         raise ValueError(f"{path}: each learner needs a table of its own, as in [learners.sarsa].")
     if not isinstance(config.get("previous_action", False), bool):
         raise ValueError(f"{path}: previous_action must be true or false.")
@@ -62,13 +62,13 @@ def read_config(path: str) -> dict[str, Any]:
     beside = [Path(path).parent / model for model in models]
     return config | {
         "models": [str(file) if file.is_file() else model for file, model in zip(beside, models, strict=True)],
-        "learners": {name: _keyed(own, path) for name, own in learners.items()},
+        "learners": {name: _keyed(settings, path) for name, settings in learners.items()},
     }
 
 
 def build_learners(listed: dict[str, dict[str, Any]], names: tuple[str, ...], flags: tuple[str, ...]) -> list[Learner]:
     """The learners named, or else those listed, with their listed settings and those of `--set`."""
-    listed = {name_of(named(name)): own for name, own in listed.items()}
+    listed = {name_of(named(name)): settings for name, settings in listed.items()}
     chosen = {name: dict(listed.get(name, {})) for name in map(name_of, map(named, names or listed))}
     for flag in flags:
         target, _, text = flag.partition("=")
@@ -83,4 +83,4 @@ def build_learners(listed: dict[str, dict[str, Any]], names: tuple[str, ...], fl
             if name not in chosen:
                 raise ValueError(f"--set {flag}: {name} is not among the learners. Add --learner {name}.")
             chosen[name][_key(key)] = values if len(values) > 1 else values[0]
-    return [named(name, **own) for name, own in chosen.items()]
+    return [named(name, **settings) for name, settings in chosen.items()]

@@ -26,16 +26,19 @@ def list_problems(as_json: bool) -> None:
         print_json({"problems": problems, "learners": learners})
         return
     for name, settings in problems.items():
-        click.echo(name + ":" * bool(settings) + ",".join(f"{key}={value}" for key, value in settings.items()))
+        listed = ",".join(f"{key}={value}" for key, value in settings.items())
+        click.echo(f"{name}:{listed}" if settings else name)
         click.echo(f"    {(BUILT_IN[name].__doc__ or '').splitlines()[0]}")
-    rows = [[name, " ".join(f"{key}={value:g}" for key, value in own.items())] for name, own in learners.items()]
+    rows = [
+        [name, " ".join(f"{key}={value:g}" for key, value in defaults.items())] for name, defaults in learners.items()
+    ]
     click.echo("\n" + Table(["learner", "settings"], rows).text())
 
 
 def _listed(names: tuple[str, ...]) -> str:
     if names == numbered(len(names)):
         return f"{len(names):,}"
-    return f"{len(names):,}: {' '.join(names[:12])}{' ...' * (len(names) > 12)}"
+    return f"{len(names):,}: {' '.join(names[:12])}{' ...' if len(names) > 12 else ''}"
 
 
 def info(model: str, as_json: bool, **flags: Any) -> None:
@@ -61,7 +64,10 @@ def info(model: str, as_json: bool, **flags: Any) -> None:
         [
             ("model", loaded.name),
             *((name, _listed(getattr(loaded, name))) for name in ("states", "actions", "messages")),
-            ("mean rewards", f"{low:g} to {high:g}" + " (costs, with the sign flipped)" * (loaded.values == "cost")),
+            (
+                "mean rewards",
+                f"{low:g} to {high:g}" + (" (costs, with the sign flipped)" if loaded.values == "cost" else ""),
+            ),
             ("discount", "none stated" if loaded.discount is None else f"{loaded.discount:g}"),
             *objective_facts(problem.objective, problem.first_message),
             ("hash", loaded.hash),

@@ -49,7 +49,7 @@ def estimate(
         policies = {"logged_policy": found.logged_policy.table, "policy": found.improved_policy.table}
         common.print_json(fields | values._asdict() | policies)
         return
-    click.echo("Columns: " + ", ".join(f"{role}={'+'.join(own)}" for role, own in rows.messages.columns.items()))
+    click.echo("Columns: " + ", ".join(f"{role}={'+'.join(titles)}" for role, titles in rows.messages.columns.items()))
     _print_summary(found, chosen=discount is None)
     table = found.table()
     cells = [

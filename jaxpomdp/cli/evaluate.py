@@ -130,7 +130,7 @@ def evaluate(
         ("value", _text(values.pop("value"), problem.objective)),
     ]
     common.print_facts(
-        facts + [(LABELS.get(name, f"discounted value at {discount}"), _text(own)) for name, own in values.items()]
+        facts + [(LABELS.get(name, f"discounted value at {discount}"), _text(value)) for name, value in values.items()]
     )
 
 

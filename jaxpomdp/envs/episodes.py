@@ -38,7 +38,7 @@ class Episodes(Wrapped):
 
     def kernel_form(self, state: WrappedState) -> KernelForm:
         sizes, tables, (slot, message, time), inner = self.inner.kernel_form(state.inner)
-        own = {
+        cuts = {
             "EPISODIC": 1,
             "CUT_BELOW": cut_threshold(self.outline.objective.discount),
             "TIME_LIMIT": self.time_limit or 0,
@@ -47,7 +47,7 @@ class Episodes(Wrapped):
         def rebuilt(slot: Bits, message: Bits, time: Bits) -> WrappedState:
             return WrappedState(inner(slot, message, time), time.astype(jnp.int32) if self.time_limit else None)
 
-        return KernelForm(sizes | own, tables, [slot, message, state.own if self.time_limit else time], rebuilt)
+        return KernelForm(sizes | cuts, tables, [slot, message, state.own if self.time_limit else time], rebuilt)
 
     def begin(self, bits: Words) -> WrappedState:
         return WrappedState(self.inner.begin(bits), jnp.zeros(bits[0].shape, jnp.int32) if self.time_limit else None)

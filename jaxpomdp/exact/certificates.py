@@ -155,18 +155,18 @@ class _Program:
         """New variables y and x, each at most `most`."""
         masses, shares = [], []
         for message in self.messages:
-            mass, own = self.program.addVar(ub=most), [self.program.addVar(ub=most) for _ in self.policy[message]]
-            self.program.addCons(mass == self.scip.quicksum(own))
-            for share, chance in zip(own, self.policy[message], strict=True):
+            mass, by_action = self.program.addVar(ub=most), [self.program.addVar(ub=most) for _ in self.policy[message]]
+            self.program.addCons(mass == self.scip.quicksum(by_action))
+            for share, chance in zip(by_action, self.policy[message], strict=True):
                 self.program.addCons(share == chance * mass)
             masses.append(mass)
-            shares += own
+            shares += by_action
         return masses, shares
 
     def _entering(self, shares: list) -> list:
         rows = (slice(*self.inflow.indptr[pair : pair + 2]) for pair in range(len(self.start)))
         terms = (zip(self.inflow.data[row], self.inflow.indices[row], strict=True) for row in rows)
-        return [self.scip.quicksum(chance * shares[source] for chance, source in own) for own in terms]
+        return [self.scip.quicksum(chance * shares[source] for chance, source in inflow) for inflow in terms]
 
     def _long_run(self) -> list:
         """Long-run frequencies. Where a policy can split the chain, a second flow must lead the start to them."""

@@ -84,7 +84,7 @@ class LinearSolver:
         gain, total = np.zeros((2, len(reward)))
         total[self._rest] = self._solve(reward[self._rest], False)
         label, count = self._label[self._rest] + 1, len(self.roots) + 1
-        paid, steps = (np.bincount(label, self._cycle * own, count)[1:] for own in (reward[self._rest], 1))
+        paid, steps = (np.bincount(label, self._cycle * per_step, count)[1:] for per_step in (reward[self._rest], 1))
         gain[self.roots] = (reward[self.roots] + paid) / (1 + steps)
         several = len(self.roots) > 1
         gain[self._rest] = self._solve(self._entering @ gain[self.roots], False) if several else gain[self.roots]

@@ -54,7 +54,7 @@ def _summed(chain: Chain, weights: Weights, limit: Limit) -> Outcome:
             _cleaned(rate, rate_size), rate_size, np.nan * rate, np.nan * rate, _shares(chain, limit.occupancy)
         )
     total, magnitude, terminated = (
-        total_over_nodes(limit.visits * own) for own in (reward, size, mixed(weights, chain.terminates))
+        total_over_nodes(limit.visits * per_step) for per_step in (reward, size, mixed(weights, chain.terminates))
     )
     # Episodes that never end add nothing if they go on to earn nothing a step, and else outweigh all others.
     unending = limit.occupancy[1:].any(axis=0)

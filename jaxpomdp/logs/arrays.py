@@ -33,7 +33,9 @@ def log_of(
             raise ValueError(f"read_log has put these rows in order. Name the {min(further)} column in its `columns`.")
         return Log(seen, taken, paid)
     try:
-        columns = {role.replace("-", "_"): _column(role, np.asarray(own), len(paid)) for role, own in further.items()}
+        columns = {
+            role.replace("-", "_"): _column(role, np.asarray(values), len(paid)) for role, values in further.items()
+        }
         return linked(Columns(seen, taken, paid, **columns), "The log", reset_rows)
     except BadCell as error:
         raise ValueError(f"At index {error.row}, {error}") from None

@@ -114,7 +114,9 @@ def estimate(
     gain = np.where(np.isfinite(values.advantage_error), values.advantage, -np.inf)
     best = np.arange(len(taken.names)) == gain.argmax(axis=1)[:, None]
     greedy = np.where(gain.max(axis=1, keepdims=True) > 0, best, logged)
-    before, after = (Policy(own, seen.names, taken.names) for own in (logged, logged + step_size * (greedy - logged)))
+    before, after = (
+        Policy(table, seen.names, taken.names) for table in (logged, logged + step_size * (greedy - logged))
+    )
     runs = int((~links.joined).sum())
     return LogEstimate(seen.names, taken.names, gamma, visits, values, before, after, goal, runs, used)
 

@@ -104,7 +104,7 @@ def _positions(cells: list[str], named: dict[str, str]) -> dict[str, list[int]]:
         for role, name in named.items()
         if name
     }
-    free = {at: word for at, word in enumerate(words) if not any(at in own for own in found.values())}
+    free = {at: word for at, word in enumerate(words) if not any(at in taken for taken in found.values())}
 
     def called(name: str) -> list[int]:
         return [at for at, word in free.items() if word == name or (len(name) > 2 and word == name + "s")]
@@ -114,15 +114,18 @@ def _positions(cells: list[str], named: dict[str, str]) -> dict[str, list[int]]:
             continue
         if role == "next-message" and found.get("message"):
             # `next_state` says nothing about the next `observation`.
-            own = words[found["message"][0]]
+            message_word = words[found["message"][0]]
             seen = USUAL["message"][:4]
-            alike = next((kind for kind in (seen, ("state", "s")) if {own, own.removesuffix("s")} & {*kind}), ())
-            usual = tuple(form.format(word) for word in (own, *alike) for form in _NEXT)
-        matches = [own for own in map(called, usual) if own]
-        found[role] = sorted({at for own in matches[: None if role in COMBINED else 1] for at in own})
+            alike = next(
+                (kind for kind in (seen, ("state", "s")) if {message_word, message_word.removesuffix("s")} & {*kind}),
+                (),
+            )
+            usual = tuple(form.format(word) for word in (message_word, *alike) for form in _NEXT)
+        matches = [match for match in map(called, usual) if match]
+        found[role] = sorted({at for match in matches[: None if role in COMBINED else 1] for at in match})
         if role == "time" and found[role] == called("time"):
             found[role] = called("date") + found[role]
-    return {role: own for role, own in found.items() if own}
+    return {role: positions for role, positions in found.items() if positions}
 
 
 def _checked(header: Header, place: str, named: dict[str, str]) -> Header:
@@ -132,11 +135,13 @@ def _checked(header: Header, place: str, named: dict[str, str]) -> Header:
                 f"{place}: there is no column {wanted!r} for the {role}. {suggestion(wanted, header.cells)}"
             )
     role_at: dict[int, str] = {}
-    for role, own in header.positions.items():
-        words = [_word(header.cells[at]).removesuffix("s") for at in own]
+    for role, positions in header.positions.items():
+        words = [_word(header.cells[at]).removesuffix("s") for at in positions]
         if len(set(words)) < len(words):
-            raise ValueError(f"{place}: there are two columns called {header.cells[own[0]].lower()!r}. Rename one.")
-        for at in own:
+            raise ValueError(
+                f"{place}: there are two columns called {header.cells[positions[0]].lower()!r}. Rename one."
+            )
+        for at in positions:
             if (other := role_at.setdefault(at, role)) != role:
                 raise ValueError(f"{place}: {header.cells[at]!r} is named as both {other} and {role}. Keep one.")
     return header

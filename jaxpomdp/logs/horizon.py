@@ -36,8 +36,8 @@ def long_run_values(log: Log) -> tuple[float, Sample, Advantages]:
     room = positions(~links.joined)[1].mean(where=sample.visited)  # Short runs limit the horizon, whatever γ is.
     rougher = values(log, nearer, AVERAGE, 1 - 2 / np.clip(room, 2, horizon), centred=True)
     errors = {
-        name: np.hypot(getattr(found, name), getattr(found, own) - getattr(rougher, own))
-        for name, own in ((name, name.removesuffix("_error")) for name in ERRORS)
+        name: np.hypot(getattr(found, name), getattr(found, estimate) - getattr(rougher, estimate))
+        for name, estimate in ((name, name.removesuffix("_error")) for name in ERRORS)
     }
     found = found._replace(**errors)
     if not links.joined[:-1].all() and (tail := _beyond_the_margin(watched, sample, horizon)):

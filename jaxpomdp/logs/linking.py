@@ -31,7 +31,7 @@ def linked(columns: Columns, name: str, reset_rows: bool | None = None) -> Log:
         return early, differs & inner & ~done[rows]
 
     if order.by is None and (following is not None or (order.episodes and done.any())):
-        order = min(order, backwards(order), key=lambda own: np.sum(faults(own)))
+        order = min(order, backwards(order), key=lambda direction: np.sum(faults(direction)))
     elif order.by is None:
         _check_direction(columns)
     if columns.done is not None:

@@ -42,12 +42,12 @@ def last_of_each(values: np.ndarray) -> Flags:
 def in_order(columns: Columns) -> Order:
     """Each user's and episode's rows together: by step, else by time, else as they come."""
     stream = np.zeros(len(columns.reward), np.int64)
-    for ids in (own for own in (columns.user, columns.episode) if own is not None):
+    for ids in (column for column in (columns.user, columns.episode) if column is not None):
         stream = stream * (ids.max() + 1) + ids
     rows = np.argsort(stream, kind="stable")
     closes = last_of_each(stream[rows])
     order = Order(rows, closes, np.zeros_like(closes), columns.episode is not None, None)
-    step, time = (None if own is None or np.ptp(own) == 0 else own for own in (columns.step, columns.time))
+    step, time = (None if column is None or np.ptp(column) == 0 else column for column in (columns.step, columns.time))
     if step is not None and ((step % 1).any() or step.min() >= EPOCH_SECONDS):  # No counter: seconds, or dates.
         step, time = None, step
     if step is not None:
@@ -122,7 +122,7 @@ def _with_restarts(order: Order, stream: Whole, step: Real, time: Real | None) -
     choices = [order.rows, backwards(order).rows]
     if time is not None:  # Only rows of one time can change places.
         choices = [order.rows, _sorted(backwards(order), stream, time)]
-    rows = min(choices, key=lambda own: (faults(own).sum(), step[own[0]]))
+    rows = min(choices, key=lambda choice: (faults(choice).sum(), step[choice[0]]))
     if faults(rows).any():
         rows = _sorted(order, stream, step)
         twice = np.flatnonzero(_rises(step, rows, order.closes) == 0)

@@ -45,7 +45,9 @@ def values(log: Log, sample: Sample, objective: Objective, discount: float, *, c
 
 def widened(found: Advantages, factor: float, names: tuple[str, ...] = ERRORS) -> Advantages:
     errors = {name: getattr(found, name) for name in names}
-    return found._replace(**{name: own * factor if factor < np.inf else own + factor for name, own in errors.items()})
+    return found._replace(
+        **{name: error * factor if factor < np.inf else error + factor for name, error in errors.items()}
+    )
 
 
 def doubting_rare_rewards(found: Advantages, rewards: Real, objective: Objective) -> Advantages:
@@ -69,8 +71,8 @@ def _relative(log: Log, sample: Sample, discount: float, centred: bool) -> Advan
     """Sums of r - R. With episodes they stop at the end, which makes them relative to the value of a start."""
     joined, offset = log.messages.links.joined, log.rewards.mean(where=sample.paid)
     terms = (log.rewards - offset, np.ones(len(joined)))
-    returns, weights, visits = _tables(log, sample, *(ahead(own, joined, discount) for own in terms), terms[1])
-    reward, steps = (np.bincount(sample.stretch, sample.paid * own) for own in terms)
+    returns, weights, visits = _tables(log, sample, *(ahead(term, joined, discount) for term in terms), terms[1])
+    reward, steps = (np.bincount(sample.stretch, sample.paid * term) for term in terms)
     totals = (returns.sum(axis=(1, 2)), weights.sum(axis=(1, 2))) if centred else (reward, steps)
     found = jackknife.advantages(Sums(returns, weights, visits, *totals))
     nothing = np.zeros((len(steps), 1, 1))

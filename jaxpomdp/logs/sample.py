@@ -62,8 +62,8 @@ def whole_episodes(links: Links) -> Sample:
         # Whether an episode began in good time for even the longest to finish does not depend on how it went.
         # Episodes are exchangeable, so a user's unfinished one may be taken as the last, wherever it stands.
         stopped = np.bincount(user, ~finished)[user] == 1
-        total, own = np.bincount(user, length), length * finished
-        before = np.cumsum(own) - own
+        total, finished_length = np.bincount(user, length), length * finished
+        before = np.cumsum(finished_length) - finished_length
         before -= before[np.searchsorted(user, user)]
         before = np.where(finished, before, total[user] - length)
         due = ~stopped | (before == 0) | (total[user] - before >= length[finished].max())

@@ -23,7 +23,7 @@ def change(messages: Coded, actions: Coded, when: np.ndarray) -> str | None:
     total, early = counts.sum(axis=0), counts.cumsum(axis=0)[:-1]
     single = special.xlogy(total, _shares(total)).sum(axis=1)
     found, most = None, EVIDENCE
-    for parts in (counts, *(np.stack([own, total - own]) for own in early)):
+    for parts in (counts, *(np.stack([before, total - before]) for before in early)):
         half = len(actions.names) / 2
         mixed = (special.gammaln(parts + 0.5) - special.gammaln(0.5)).sum(axis=2)
         ratio = (mixed - special.gammaln(parts.sum(axis=2) + half) + special.gammaln(half)).sum(axis=0) - single

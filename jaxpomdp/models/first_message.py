@@ -38,7 +38,7 @@ def _blind(model: Model) -> Model:
         state_of=np.arange(states),
         action_of=np.arange(model.num_actions),
         message_of=np.arange(messages + 1) % messages,
-        messages=(*lettered(model.messages, "o"), NOTHING + "-" * (NOTHING in model.messages)),
+        messages=(*lettered(model.messages, "o"), f"{NOTHING}-" if NOTHING in model.messages else NOTHING),
         emissions=sparse.hstack([shown, sparse.csr_array((shown.shape[0], 1))]),
         first_override=sparse.eye_array(messages + 1, format="csr")[np.full(states, messages)],
         first_message="none",

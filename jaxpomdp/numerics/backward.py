@@ -34,13 +34,13 @@ def summed_backward(
         rows = _all_at_once(back, last, terms(steps, pair))
         return rows[0], _summed_in_order(rows, flat_index(pair, shape[2:]), math.prod(shape)).T.reshape(-1, *shape)
 
-    def chunk(carry: tuple[Row, Array], own: tuple) -> tuple[tuple[Row, Array], None]:
-        (later, sums), given = carry, terms(*own)
+    def chunk(carry: tuple[Row, Array], chunk_steps: tuple) -> tuple[tuple[Row, Array], None]:
+        (later, sums), given = carry, terms(*chunk_steps)
         first, rows = one_kernel(
             lambda: jax.lax.scan(lambda later, step: (back(later, step),) * 2, later, given, reverse=True)
         )
         # A row is a short vector, so one scatter does all the sums. On the CPU it adds them in order.
-        index, rows = flat_index(own[1], shape[2:]).reshape(-1, 1), rows.reshape(-1, 1, last.shape[-1])
+        index, rows = flat_index(chunk_steps[1], shape[2:]).reshape(-1, 1), rows.reshape(-1, 1, last.shape[-1])
         return (first, jax.lax.scatter_add(sums, index, rows, ADD_ROWS, mode="promise_in_bounds")), None
 
     length = math.gcd(len(pair), CHUNK)

@@ -94,7 +94,8 @@ def _curves(ax: "Axes", lines: list[tuple[str, Result]], measure: str, *, with_v
     sign = first.objective.sign if measure in ("value", "earned") else 1
     for label, part in lines:
         columns = [
-            own if len(own := at_step(part, measure, step)) else np.full(1, np.nan) for step in part.steps.tolist()
+            values if len(values := at_step(part, measure, step)) else np.full(1, np.nan)
+            for step in part.steps.tolist()
         ]
         median, low, high = sign * _finite([median_interval(column) for column in columns]).T
         [line] = ax.plot(part.steps, median, marker=".")

@@ -78,13 +78,14 @@ def median_text(result: Result, measure: str, form: str = ".5g") -> str:
 
 def summary_table(study: Study) -> Table:
     """A row for each model, learner and grid point, with medians and their 95% intervals."""
-    episodes, rows = any(result.has_episodes for result in study.values()), []
+    of_episodes = ("length", "terminated") if any(result.has_episodes for result in study.values()) else ()
+    rows = []
     for (model, _), result in study.items():
         for label, part in labelled(result):
             scored, worst = has_score(part), part.objective.sign * quantile(np.ravel(part.value), 0) + 0.0
             cells = [median_text(part, "value"), median_text(part, "regret", ".3g") if part.reference else "-"]
             cells.append("failed" if part.failed.any() else f"{worst:.5g}")
-            for measure in ("length", "terminated") * episodes:
+            for measure in of_episodes:
                 cells.append(median_text(part, measure, ".4g").partition(" ")[0] if part.has_episodes else "-")
             counts = (f"{count:,}" for count in (part.steps[-1], part.failed.size, part.failed.sum()))
             rows.append(
@@ -100,7 +101,7 @@ def summary_table(study: Study) -> Table:
     has_intervals = any(result.failed.shape[-1] >= LEAST_SEEDS for result in study.values() if result.failed.ndim)
     intervals = " (95%)" if has_intervals else ""
     header = ["model", "learner", "objective", f"median value{intervals}", f"regret{intervals}", "worst value"]
-    return Table([*header, *("length", "terminated") * episodes, f"score{intervals}", "steps", "seeds", "failed"], rows)
+    return Table([*header, *of_episodes, f"score{intervals}", "steps", "seeds", "failed"], rows)
 
 
 def task_table(study: Study) -> Table:

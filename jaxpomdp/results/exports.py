@@ -13,13 +13,15 @@ from jaxpomdp.storage.spreadsheet import write_csv
 def dataset(result: Any, axes_of: dict[str, tuple[str, ...]]) -> Any:
     coordinates = result.axes | {"step": result.steps, "message": list(result.messages), "action": list(result.actions)}
     derived = dict.fromkeys(("value", "regret", "score", "length", "terminated", "failed"), ())
-    variables = {name: ((*result.axes, *own), getattr(result, name)) for name, own in (derived | axes_of).items()}
+    variables = {name: ((*result.axes, *axes), getattr(result, name)) for name, axes in (derived | axes_of).items()}
     for group, leading in ("recorded", (*result.axes, "step")), ("state", tuple(result.axes)):
         for name, values in getattr(result, group).items():
             shape, label = values.shape[len(leading) :], f"{group}_{name}".replace("/", "_")
             is_table = shape == (len(result.messages), len(result.actions))[: len(shape)]
-            own = ("message", "action")[: len(shape)] if is_table else [f"{label}_{axis}" for axis in range(len(shape))]
-            variables[label] = ((*leading, *own), values)
+            trailing = (
+                ("message", "action")[: len(shape)] if is_table else [f"{label}_{axis}" for axis in range(len(shape))]
+            )
+            variables[label] = ((*leading, *trailing), values)
     facts = result.info | {"objective": result.objective.name, "discount": result.objective.discount}
     attributes = {key: value if isinstance(value, str | int | float) else str(value) for key, value in facts.items()}
     return optional("xarray", "xarray").Dataset(variables, coordinates, attributes)
@@ -27,7 +29,7 @@ def dataset(result: Any, axes_of: dict[str, tuple[str, ...]]) -> Any:
 
 def _columns(result: Any) -> dict[str, np.ndarray]:
     """Each as [*grid, seed, step]. A recorded array has a column for each of its entries."""
-    names = ("value", "regret", *("length", "terminated") * result.has_episodes, "score", "earned")
+    names = ("value", "regret", *(("length", "terminated") if result.has_episodes else ()), "score", "earned")
     columns = {name: result.curve_of(name) for name in names}
     if not result.objective.episodic:
         columns["average_reward"] = result.curve

@@ -142,7 +142,8 @@ class Result:
         place = tuple(index.values())
         arrays = {name: getattr(self, name)[place] for name in ARRAYS}
         arrays |= {
-            group: {name: own[place] for name, own in getattr(self, group).items()} for group in ("recorded", "state")
+            group: {name: values[place] for name, values in getattr(self, group).items()}
+            for group in ("recorded", "state")
         }
         axes = {name: axis for name, axis in self.axes.items() if name not in values}
         selected = self.info.get("selected", {}) | {name: self.axes[name][index[name]].item() for name in values}

@@ -77,10 +77,10 @@ def follow(
             found = _with_episodes(found, steps)
         warming = number < 0
         offset = xla.if_any(warming, lambda: jnp.where(warming, _middle(steps.reward), found.offset), found.offset)
-        own = steps.reward - offset
-        passed = jnp.where(pick(given_up, steps.message * actions + steps.action), 0, own)
+        centred = steps.reward - offset
+        passed = jnp.where(pick(given_up, steps.message * actions + steps.action), 0, centred)
         trace, added = estimators.block_sums(
-            trace, steps._replace(reward=own), discount, episodic=episodic, passed=passed
+            trace, steps._replace(reward=centred), discount, episodic=episodic, passed=passed
         )
         totals = (found.sums, found.size)
         totals = jax.tree.map(

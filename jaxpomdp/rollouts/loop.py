@@ -63,10 +63,12 @@ def in_tiles(learners: int, width: int) -> np.ndarray:
 
 def begin(environment: BlockEnvironment, learner: BlockLearner, seed: Words, index: Bits) -> Run:
     """`index` numbers the learners' seeds."""
-    own, opening, key = (streams.stream(seed, index, use) for use in (Purpose.LEARNER, Purpose.START, Purpose.TRAIN))
+    learner_bits, opening, key = (
+        streams.stream(seed, index, use) for use in (Purpose.LEARNER, Purpose.START, Purpose.TRAIN)
+    )
     if (copies := copies_of(learner)) > 1:
         opening, key = streams.of_copies(opening, copies), streams.of_copies(key, copies)
-    state = learner.begin(own, environment.num_messages, environment.num_actions)
+    state = learner.begin(learner_bits, environment.num_messages, environment.num_actions)
     zero, far = jnp.zeros_like(index), jnp.full(index.shape, jnp.inf, jnp.float32)
     return Run(
         environment.begin(opening),
@@ -130,7 +132,7 @@ def _reshaped(run: Run, axes: int, lanes: tuple[int, ...]) -> Run:
 
 def _tallied(run: Run, steps: Transition) -> Run:
     """The run with these steps counted, whatever their leading axes."""
-    rewards, done = (jnp.reshape(own, (-1, *run.step[0].shape)) for own in (steps.reward, steps.done))
+    rewards, done = (jnp.reshape(column, (-1, *run.step[0].shape)) for column in (steps.reward, steps.done))
     lowest, highest, ended = run.seen
     seen = Seen(
         jnp.minimum(lowest, rewards.min(axis=0)), jnp.maximum(highest, rewards.max(axis=0)), ended | done.any(axis=0)

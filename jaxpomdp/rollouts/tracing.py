@@ -85,10 +85,12 @@ def _spelt_out(value: Any) -> Iterator[Any]:
         number: dict[Any, int] = {}
 
         def variables(used: list) -> Iterator[Any]:
-            for own in used:
-                yield own.aval.str_short()
+            for variable in used:
+                yield variable.aval.str_short()
                 yield from (
-                    _spelt_out(own.val) if isinstance(own, core.Literal) else [number.setdefault(own, len(number))]
+                    _spelt_out(variable.val)
+                    if isinstance(variable, core.Literal)
+                    else [number.setdefault(variable, len(number))]
                 )
 
         yield from variables([*jaxpr.constvars, *jaxpr.invars])

@@ -63,8 +63,8 @@ def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -
 
     def advanced(run: Run, settings: dict[str, jax.Array]) -> Run:
         with xla.tracing_for("plain" if on_cpu else "wide"):
-            own = ready[0], with_settings(ready[1], settings, run.step[0].shape)
-            return loop.advance(*own, run, blocks)
+            pair = ready[0], with_settings(ready[1], settings, run.step[0].shape)
+            return loop.advance(*pair, run, blocks)
 
     if learners <= width or ready[0].on_host or not on_cpu or jax.device_count() > 1:
         return advanced(run, {})

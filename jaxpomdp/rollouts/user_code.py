@@ -99,7 +99,7 @@ class MappedEnvironment(BlockEnvironment):
 
     @property
     def fusable(self) -> bool:  # type: ignore[override]
-        return all(own.primitives <= FUSABLE for own in self.code)
+        return all(trace.primitives <= FUSABLE for trace in self.code)
 
     def __reduce__(self) -> tuple:
         """Traces cannot be pickled, so another process makes its own."""
@@ -131,8 +131,8 @@ class MappedEnvironment(BlockEnvironment):
             raise ValueError(f"{self.name} has a list for {self.listed[0][0]}, which only `sweep` takes as an axis.")
         # With copies there are several lanes to a learner.
         lanes = {
-            name: jnp.tile(own, math.prod(learners) // own.size).reshape(learners)
-            for name, own in self.settings.items()
+            name: jnp.tile(values, math.prod(learners) // values.size).reshape(learners)
+            for name, values in self.settings.items()
         }
         return each(function, learners, lanes, *arguments)
 
@@ -166,20 +166,20 @@ def as_block_environment(single: Any) -> BlockEnvironment:
     def trace(key: Callable) -> EnvironmentCode:
         like = jax.eval_shape(lambda settings: with_values(single, settings).init(key(WORDS)), example)
 
-        def shown(own: Any, state: State) -> Index:
-            message, valid = in_range(jnp.asarray(own.observe(typed(state, like))), messages)
+        def shown(environment: Any, state: State) -> Index:
+            message, valid = in_range(jnp.asarray(environment.observe(typed(state, like))), messages)
             return jnp.where(valid, message, NO_INDEX).reshape(()).astype(jnp.int32)
 
         def init(settings: dict, bits: Words) -> State:
-            state = _strong((own := with_values(single, settings)).init(key(bits)))
-            return state, shown(own, state)
+            state = _strong((environment := with_values(single, settings)).init(key(bits)))
+            return state, shown(environment, state)
 
         def step(settings: dict, bits: Words, state: State, action: Index) -> tuple[State, Transition]:
-            moved, made = (own := with_values(single, settings)).step(key(bits), typed(state[0], like), action)
+            moved, made = (environment := with_values(single, settings)).step(key(bits), typed(state[0], like), action)
             if not isinstance(made, Transition):
                 raise TypeError(f"{kind}.step must give its next state and a jaxpomdp.Transition.")
             moved = _like(moved, state[0], f"{kind}.step")
-            after = shown(own, moved)
+            after = shown(environment, moved)
             checked = made._replace(message=state[1], action=action).checked(messages, actions)
             return (moved, after), checked._replace(reward=jnp.where(after < 0, jnp.nan, checked.reward))
 
@@ -221,7 +221,7 @@ class MappedLearner(BlockLearner):
     @property
     def fusable(self) -> bool:  # type: ignore[override]
         """The update of a block stays outside the kernel."""
-        return all(own.primitives <= FUSABLE for own in (self.code.act, self.code.update)[: 1 + (self.block == 1)])
+        return all(trace.primitives <= FUSABLE for trace in (self.code.act, self.code.update)[: 1 + (self.block == 1)])
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         return self.block
@@ -278,26 +278,28 @@ def as_block_learner(single: Any, environment: BlockEnvironment, copies: int = 1
     block = whole_number("block_size", block(*shape) if callable(block) else block)
     example, steps = (
         dict.fromkeys(names, np.float32(0)),
-        jax.eval_shape(lambda: Transition.blank(*[block] * (block > 1))),
+        jax.eval_shape(lambda: Transition.blank(block) if block > 1 else Transition.blank()),
     )
     keyed = "key" in inspect.signature(single.init).parameters
 
-    def own(settings: dict) -> Any:
+    def configured(settings: dict) -> Any:
         return dataclasses.replace(single, **settings)
 
     def trace(key: Callable) -> LearnerCode:
         def init(settings: dict, bits: Words) -> State:
-            return own(settings).init(*shape, **({"key": key(bits)} if keyed else {}))
+            return configured(settings).init(*shape, **({"key": key(bits)} if keyed else {}))
 
         like, first = jax.eval_shape(init, example, WORDS), Traced(lambda *given: _strong(init(*given)), example, WORDS)
 
         def act(settings: dict, bits: Words, state: State, message: Index) -> Index:
-            action, valid = in_range(jnp.asarray(own(settings).act(key(bits), typed(state, like), message)), shape[1])
+            action, valid = in_range(
+                jnp.asarray(configured(settings).act(key(bits), typed(state, like), message)), shape[1]
+            )
             return jnp.where(valid, action, NO_INDEX).reshape(()).astype(jnp.int32)
 
         def changing(method: str) -> Callable:
             return lambda settings, state, given: _like(
-                getattr(own(settings), method)(typed(state, like), given), state, f"{kind}.{method}"
+                getattr(configured(settings), method)(typed(state, like), given), state, f"{kind}.{method}"
             )
 
         table = np.zeros(shape, np.float32)
@@ -305,7 +307,7 @@ def as_block_learner(single: Any, environment: BlockEnvironment, copies: int = 1
             first,
             Traced(act, example, WORDS, first.like, INDEX),
             Traced(changing("update"), example, first.like, steps),
-            Traced(lambda settings, state: own(settings).policy(typed(state, like)), example, first.like),
+            Traced(lambda settings, state: configured(settings).policy(typed(state, like)), example, first.like),
             Traced(changing("start_from"), example, first.like, table) if hasattr(single, "start_from") else None,
         )
 

@@ -27,7 +27,7 @@ DEFAULTS_1: dict[str, dict[str, float]] = {
 
 def _identity_1(identity: Header) -> Header:
     if "runs" in identity:
-        return {"runs": {part: _identity_1(own) for part, own in identity["runs"].items()}}
+        return {"runs": {part: _identity_1(inner) for part, inner in identity["runs"].items()}}
     return identity | {
         "defaults": DEFAULTS_1.get(identity["learner"], {}),
         "objective": "average",
@@ -144,7 +144,7 @@ def _default_policy_1(arrays: Arrays) -> np.ndarray:
     """What revision 1 of the default reported: its champion's average, after one more projected step."""
     average, drift, age = (
         np.where(
-            arrays["run.learner.on_trial"], *(arrays[f"run.learner.{own}.{name}"] for own in ("waiting", "running"))
+            arrays["run.learner.on_trial"], *(arrays[f"run.learner.{role}.{name}"] for role in ("waiting", "running"))
         )
         for name in ("average", "drift", "age")
     )

@@ -69,7 +69,9 @@ def stored_identity(folder: Path) -> dict[str, Any]:
 def is_own_file(path: Path, folder: Path | None = None) -> bool:
     """Whether a run keeps, or would keep, a file at this path. `folder` is that of a run which is yet to begin."""
     within = (path.parent / MANIFEST).exists() or (folder is not None and folder.resolve() in path.resolve().parents)
-    return within and any(fnmatch.fnmatch(path.name.lower(), own) for own in (MANIFEST, RESULT, LOCK, CHECKPOINTS))
+    return within and any(
+        fnmatch.fnmatch(path.name.lower(), pattern) for pattern in (MANIFEST, RESULT, LOCK, CHECKPOINTS)
+    )
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

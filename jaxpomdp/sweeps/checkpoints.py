@@ -69,5 +69,5 @@ def load(path: Path, plan: Plan, identity: dict[str, Any], first: int, count: in
             run._replace(environment=environment.restored(run.environment)) if placed else run,
             arrays["policy"] if revised else None,
             archive.group(arrays, "history"),
-            revisions + [[header["steps"], plan.revision]] * revised,
+            [*revisions, [header["steps"], plan.revision]] if revised else revisions,
         )

@@ -26,24 +26,24 @@ def compile_programs(plan: Plan, width: int) -> None:
     """Call each program with nothing to do, so that they compile side by side and no timing includes that."""
     with ThreadPoolExecutor() as pool:
         tiles = Tiles(plan, 0, 1, width, pool)
-        programs, environment, [own] = tiles.programs, tiles.environment, tiles.setups
+        programs, environment, [setup] = tiles.programs, tiles.environment, tiles.setups
 
         def blank(like: Any) -> Any:
             return tiles.split(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))[0]
 
         # The longest wait is for this one. Tracing holds Python's lock, so the others start once it is traced.
-        training = (environment, np.int32(0)), own, blank(plan.like)
+        training = (environment, np.int32(0)), setup, blank(plan.like)
         programs.advance.lower(*training)
         calls: list[Future] = [
             pool.submit(programs.advance, *training),
-            pool.submit(programs.policy, None, own, blank(plan.like)),
-            pool.submit(programs.begin, (environment, plan.seed), own),
+            pool.submit(programs.policy, None, setup, blank(plan.like)),
+            pool.submit(programs.begin, (environment, plan.seed), setup),
         ]
         if plan.layout.name == "fused":
             calls.append(pool.submit(kernel_check.check, plan))
         if plan.test_blocks:
             shared, table = scoring.test_arguments(tiles, environment, 0, 0), np.zeros((*plan.table, 1), np.float32)
-            calls.append(pool.submit(programs.follow, shared, own.environment, own.index, blank(table)))
+            calls.append(pool.submit(programs.follow, shared, setup.environment, setup.index, blank(table)))
     jax.block_until_ready([call.result() for call in calls])
 
 
@@ -110,14 +110,14 @@ class Cohort:
     def _note(self, pause: Pause) -> None:
         """Add a point to the history. A device trains on while the host scores its policies."""
         self._catch_up()
-        scores, own = (
+        scores, measures = (
             functools.partial(self.scorer.scores, self.tiles, self._tables(), steps=self.steps),
             self._own_measures(),
         )
         if has_accelerator(self.plan.layout) and self.plan.task.problem:
-            self._pending = self._scoring.submit(lambda: own | scores(lambda: None))
+            self._pending = self._scoring.submit(lambda: measures | scores(lambda: None))
         else:
-            self._append(own | scores(pause))
+            self._append(measures | scores(pause))
 
     def _catch_up(self) -> None:
         if self._pending is not None:

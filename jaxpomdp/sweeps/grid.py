@@ -53,9 +53,13 @@ class Grid:
 
         def chosen(settings: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             each = {
-                name: own[where[name]] if own.ndim else np.full(len(learners), own) for name, own in settings.items()
+                name: values[where[name]] if values.ndim else np.full(len(learners), values)
+                for name, values in settings.items()
             }
-            return {name: own.astype(np.int32 if own.dtype.kind == "i" else np.float32) for name, own in each.items()}
+            return {
+                name: values.astype(np.int32 if values.dtype.kind == "i" else np.float32)
+                for name, values in each.items()
+            }
 
         learner = self.learner
         if not isinstance(learner, MappedLearner):  # Its arrays of data end in the axis of learners too.

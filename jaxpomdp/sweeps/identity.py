@@ -50,11 +50,13 @@ def _code(plan: Plan) -> dict[str, str]:
     bare, (learner, settings, _), code = plan.task.bare, plan.example, {}
     words, index = (np.zeros(1, np.uint32),) * 2, np.zeros(1, np.int32)
     if bare is not None and not bare.on_host:
-        own = bare.with_settings(settings)
-        code["environment"] = Traced(lambda bits, action: own.move(bits, own.begin(bits), action), words, index).digest
+        environment = bare.with_settings(settings)
+        code["environment"] = Traced(
+            lambda bits, action: environment.move(bits, environment.begin(bits), action), words, index
+        ).digest
     if type(learner) not in LEARNERS.values():
         shape, size = plan.table, learner.block_size(*plan.table)
-        steps = jax.eval_shape(lambda: Transition.blank(*[size] * (size > 1), loop.copies_of(learner)))
+        steps = jax.eval_shape(lambda: Transition.blank(*([size] if size > 1 else []), loop.copies_of(learner)))
 
         def everything(bits: Any, state: Any, steps: Any) -> Any:
             lanes = tuple(jax.numpy.resize(word, steps.reward.shape[-1:]) for word in bits)

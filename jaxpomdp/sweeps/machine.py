@@ -30,7 +30,7 @@ def cores() -> int:
 def host_memory() -> int:
     """The bytes that it can still take."""
     return max(
-        0, min([psutil.virtual_memory().available, *(own for group in _groups("memory") for own in _room(group))])
+        0, min([psutil.virtual_memory().available, *(room for group in _groups("memory") for room in _room(group))])
     )
 
 
@@ -53,10 +53,10 @@ def _groups(controller: str) -> Iterator[Path]:
     for controllers, path in re.findall(r"^\d+:([^:\n]*):(.*)$", _read(PROC / "cgroup"), re.MULTILINE):
         if controllers and controller not in controllers.split(","):  # Version 2 names none.
             continue
-        own = PurePosixPath(path)
+        group = PurePosixPath(path)
         for root, mount in _mounts(controller if controllers else None):
             # A container mounts only a part of the tree, and a group outside its namespace begins with "..".
-            if own.is_relative_to(root) and ".." not in (below := own.relative_to(root)).parts:
+            if group.is_relative_to(root) and ".." not in (below := group.relative_to(root)).parts:
                 yield from (Path(mount, level) for level in (below, *below.parents))
 
 

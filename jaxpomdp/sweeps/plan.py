@@ -56,13 +56,17 @@ class Plan:
         self.seed: Any = (np.uint32(options.seed % 2**32), np.uint32(options.seed >> 32))
 
         # One learner, and the shapes of its run.
-        own, settings, index = self.example = self.grid.at(np.zeros(1, int))
-        self.like = jax.eval_shape(lambda: loop.begin(task.environment.with_settings(settings), own, self.seed, index))
-        if (shape := jax.eval_shape(lambda state: own.policy(state), self.like.learner).shape[:-1]) != self.table:
+        first_learner, settings, index = self.example = self.grid.at(np.zeros(1, int))
+        self.like = jax.eval_shape(
+            lambda: loop.begin(task.environment.with_settings(settings), first_learner, self.seed, index)
+        )
+        if (
+            shape := jax.eval_shape(lambda state: first_learner.policy(state), self.like.learner).shape[:-1]
+        ) != self.table:
             raise ValueError(f"The learner's policy has shape {shape}, but must be {self.table}.")
         self.start = None if options.start is None else self._checked_start()
 
-        self.block = own.block_size(*self.table) * options.copies
+        self.block = first_learner.block_size(*self.table) * options.copies
         self.steps = self._whole_blocks(options.steps)
         self.ends_early = self.steps <= self.grid.learner.early_steps()
         # These do not depend on the run's length, so that an extended run has the same curve as an unbroken one.
@@ -72,7 +76,7 @@ class Plan:
         self.keeps_state = self.recorded.get(recording.FINAL_STATE) == recording.FINAL_STATE
         if self.keeps_state:
             del self.recorded[recording.FINAL_STATE]
-        self.recorder = recording.recorder(self.recorded, own, self.like.learner)
+        self.recorder = recording.recorder(self.recorded, first_learner, self.like.learner)
 
         self.test_blocks = self.test_blocks_at(self.steps)
 

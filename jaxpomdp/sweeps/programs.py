@@ -30,36 +30,36 @@ def _hints(layout: str, *parts: BlockEnvironment | BlockLearner) -> AbstractCont
     return xla.tracing_for("plain" if refused else layout)
 
 
-def begin(shared: tuple[BlockEnvironment, Words], own: Setup, *, layout: str) -> Run:
+def begin(shared: tuple[BlockEnvironment, Words], setup: Setup, *, layout: str) -> Run:
     environment, seed = shared
-    with _hints(layout if declares(own.learner, "trusted") else "plain", environment, own.learner):
+    with _hints(layout if declares(setup.learner, "trusted") else "plain", environment, setup.learner):
         # In one kernel it compiles sooner.
         return xla.one_kernel(
-            lambda: loop.begin(environment.with_settings(own.environment), own.learner, seed, own.index)
+            lambda: loop.begin(environment.with_settings(setup.environment), setup.learner, seed, setup.index)
         )
 
 
-def start_from(steps: Array, own: Setup, run: Run, policy: PerPair, *, layout: str) -> Run:
-    return run._replace(learner=own.learner.start_from(run.learner, policy, jnp.full_like(policy[0, 0], steps)))
+def start_from(steps: Array, setup: Setup, run: Run, policy: PerPair, *, layout: str) -> Run:
+    return run._replace(learner=setup.learner.start_from(run.learner, policy, jnp.full_like(policy[0, 0], steps)))
 
 
-def advance(shared: tuple[BlockEnvironment, Array], own: Setup, run: Run, *, layout: str) -> Run:
+def advance(shared: tuple[BlockEnvironment, Array], setup: Setup, run: Run, *, layout: str) -> Run:
     environment, blocks = shared
-    with _hints(layout, environment, own.learner):
-        return loop.advance(environment.with_settings(own.environment), own.learner, run, blocks)
+    with _hints(layout, environment, setup.learner):
+        return loop.advance(environment.with_settings(setup.environment), setup.learner, run, blocks)
 
 
-def advance_early(shared: tuple[BlockEnvironment, Array], own: Setup, run: Run, *, layout: str) -> Run:
-    return advance(shared, own._replace(learner=own.learner.early()), run, layout=layout)
+def advance_early(shared: tuple[BlockEnvironment, Array], setup: Setup, run: Run, *, layout: str) -> Run:
+    return advance(shared, setup._replace(learner=setup.learner.early()), run, layout=layout)
 
 
-def policy(_: None, own: Setup, run: Run, *, layout: str) -> PerPair:
-    with _hints(layout if declares(own.learner, "trusted") else "plain", own.learner):
-        return xla.one_kernel(lambda: _checked_policy(own.learner, run))
+def policy(_: None, setup: Setup, run: Run, *, layout: str) -> PerPair:
+    with _hints(layout if declares(setup.learner, "trusted") else "plain", setup.learner):
+        return xla.one_kernel(lambda: _checked_policy(setup.learner, run))
 
 
-def record(recorder: Traced, own: Setup, run: Run, *, layout: str) -> dict[str, Array]:
-    return each(recorder, own.index.shape, own.learner, run.learner)
+def record(recorder: Traced, setup: Setup, run: Run, *, layout: str) -> dict[str, Array]:
+    return each(recorder, setup.index.shape, setup.learner, run.learner)
 
 
 def _checked_policy(learner: BlockLearner, run: Run) -> PerPair:
@@ -99,13 +99,13 @@ def _sharded(function: Callable, devices: tuple[jax.Device, ...]) -> Callable:
     if len(devices) == 1:
         return function
 
-    def on_all(shared: Any, *own: Any) -> Any:
-        inputs = (PartitionSpec(), *jax.tree.map(spec, own))
-        outputs = jax.tree.map(spec, jax.eval_shape(function, shared, *own))
+    def on_all(shared: Any, *per_learner: Any) -> Any:
+        inputs = (PartitionSpec(), *jax.tree.map(spec, per_learner))
+        outputs = jax.tree.map(spec, jax.eval_shape(function, shared, *per_learner))
         mapped = jax.shard_map(
             function, mesh=Mesh(devices, (AXIS,)), in_specs=inputs, out_specs=outputs, check_vma=False
         )
-        return mapped(shared, *own)
+        return mapped(shared, *per_learner)
 
     return on_all
 
@@ -126,4 +126,9 @@ def _compiled(function: Callable, kinds: tuple[type, ...], devices: tuple[jax.De
 
 def programs(kinds: tuple[type, ...], layout: Layout, ends_early: bool = False) -> Programs:
     functions = (begin, start_from, advance_early if ends_early else advance, policy, record, follow)
-    return Programs(*(_compiled(own, () if own is follow else kinds, layout.devices, layout.name) for own in functions))
+    return Programs(
+        *(
+            _compiled(function, () if function is follow else kinds, layout.devices, layout.name)
+            for function in functions
+        )
+    )

@@ -121,7 +121,7 @@ class ExactScorer:
             pool = ThreadPoolExecutor(1 if device else cores())
             stack.callback(pool.shutdown, cancel_futures=True)
             for chunk, found in zip(
-                chunks, pool.map(lambda own: self._exact(policies[own], final, device), chunks), strict=True
+                chunks, pool.map(lambda learners: self._exact(policies[learners], final, device), chunks), strict=True
             ):
                 for name, values in found.items():
                     if name not in scores:
@@ -156,10 +156,10 @@ class RolloutScorer:
 
     def scores(self, tiles: Tiles, tables: list, pause: Pause, *, steps: int) -> Scores:
         blocks, final = tiles.plan.test_blocks_at(steps), steps == tiles.plan.steps
-        own = other = measured(tiles, tables, tiles.environment, blocks, 0)
+        main = other = measured(tiles, tables, tiles.environment, blocks, 0)
         if self.uncut is not None and (final or self.uncut.has_episodes):
             other = measured(tiles, tables, tiles.place(self.uncut, shared=True), blocks, 0)
-        found = {"curve": own.value, "standard_error": own.standard_error, "share": own.share}
+        found = {"curve": main.value, "standard_error": main.standard_error, "share": main.share}
         found["average_reward"] = other.average_reward
         if (self.uncut or tiles.environment).has_episodes:
             found |= {"length_curve": other.length, "terminated_curve": other.terminated}
@@ -181,8 +181,8 @@ def _followed(tiles: Tiles, tables: list, shared: tuple, judge: Callable, *more:
     """judge(rollouts, table, *more) of fresh rollouts, a batch of learners at a time, so that the host needs little."""
     size = max(1, ASSESSED_ENTRIES // math.prod(tiles.plan.table))
 
-    def test(shared: tuple, own: Setup, table: jax.Array, *more: jax.Array) -> Any:
-        given = (tiles.programs.follow(shared, own.environment, own.index, table), table, *more)
+    def test(shared: tuple, setup: Setup, table: jax.Array, *more: jax.Array) -> Any:
+        given = (tiles.programs.follow(shared, setup.environment, setup.index, table), table, *more)
         given = (
             given
             if size < table.shape[-1] and tiles.plan.layout.devices[0].platform != "cpu"

@@ -45,6 +45,6 @@ class Tiles:
         """As `joined`, with the axis of learners first."""
         return jax.tree.map(lambda leaf: np.moveaxis(leaf, -1, 0), self.joined(tiles))
 
-    def each(self, function: Callable, shared: Any, *own: list) -> list:
+    def each(self, function: Callable, shared: Any, *per_tile: list) -> list:
         """function(shared, *arguments) for every tile's own arguments, on all cores."""
-        return list(self.pool.map(lambda *arguments: jax.block_until_ready(function(shared, *arguments)), *own))
+        return list(self.pool.map(lambda *arguments: jax.block_until_ready(function(shared, *arguments)), *per_tile))

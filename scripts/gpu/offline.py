@@ -83,9 +83,9 @@ def figures(plan: Plan) -> dict[str, float]:
 
     def shapes(tree: Any, lanes: bool) -> Any:
         def shape(leaf: Any) -> jax.ShapeDtypeStruct:
-            own = (*leaf.shape[:-1], learners) if lanes else leaf.shape
+            shape = (*leaf.shape[:-1], learners) if lanes else leaf.shape
             return jax.ShapeDtypeStruct(
-                own, leaf.dtype, sharding=NamedSharding(Mesh([device], "card"), PartitionSpec())
+                shape, leaf.dtype, sharding=NamedSharding(Mesh([device], "card"), PartitionSpec())
             )
 
         return jax.tree.map(shape, tree)

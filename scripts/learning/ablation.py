@@ -124,17 +124,21 @@ def table(sizes: Sizes) -> None:
     """A score counts as at least -1, so that one seed cannot outweigh all others. All rows run the same seeds."""
     seeds, lengths = max(1, sizes.seeds // 7), [sizes.steps(1e4), sizes.steps(1e6)]
     usual = {name: value for name, (_, value) in settings_of(SWITCHED).items()}
-    lanes = {name: np.repeat([own.get(name, usual[name]) for own in VARIANTS.values()], seeds) for name in usual}
+    lanes = {
+        name: np.repeat([variant.get(name, usual[name]) for variant in VARIANTS.values()], seeds) for name in usual
+    }
     learner = replaced(SWITCHED, {name: np.float32(values) for name, values in lanes.items()})
     tasks = sizes.some(list(suite.tasks(suite.DESIGN, sizes.folders)))
     found = on_all_cores(lambda task: scored(task, learner, np.tile(np.arange(seeds), len(VARIANTS)), lengths), tasks)
-    scores = np.array([own.scores.clip(-1) for own in found]).reshape(len(tasks), len(lengths), len(VARIANTS), seeds)
+    scores = np.array([result.scores.clip(-1) for result in found]).reshape(
+        len(tasks), len(lengths), len(VARIANTS), seeds
+    )
     rows = []
-    for name, own in zip(VARIANTS, np.moveaxis(scores, 2, 0), strict=True):
-        losses = (scores[:, -1, 0] - own[:, -1]).mean(axis=-1)
+    for name, variant_scores in zip(VARIANTS, np.moveaxis(scores, 2, 0), strict=True):
+        losses = (scores[:, -1, 0] - variant_scores[:, -1]).mean(axis=-1)
         worst = tasks[losses.argmax()]
         label = worst.model.name if worst.group == suite.NAMED else f"{worst.group}: {worst.model.name}"
         row: Row = {"switched off": name}
-        row |= {f"mean at {steps:,}": f"{own[:, point].mean():.3f}" for point, steps in enumerate(lengths)}
+        row |= {f"mean at {steps:,}": f"{variant_scores[:, point].mean():.3f}" for point, steps in enumerate(lengths)}
         rows.append(row | {"greatest loss": f"{losses.max():.2f}", "on": label if losses.max() > 0 else ""})
     show(f"Scores of {seeds} seeds on each of {len(tasks)} tasks", rows)

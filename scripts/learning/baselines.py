@@ -52,6 +52,6 @@ def tuned(sizes: Sizes) -> None:
     for name, grid in sizes.some(list(GRIDS.items())):
         tuning = np.array([_medians(model, grid, TUNING_SEEDS, steps, seed=1) for model in models])
         single = _best_of(grid, tuning.mean(axis=0))
-        for row, model, own in zip(rows, models, tuning, strict=True):
-            row[name] = f"{measured(model, single):.3f} / {measured(model, _best_of(grid, own)):.3f}"
+        for row, model, tuned in zip(rows, models, tuning, strict=True):
+            row[name] = f"{measured(model, single):.3f} / {measured(model, _best_of(grid, tuned)):.3f}"
     show(f"Median score after {steps:,} steps: at the best single setting / tuned for the model", rows)

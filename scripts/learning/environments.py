@@ -18,7 +18,7 @@ FINE = {entry: np.linspace(-size, size, 11).tolist() for entry, size in enumerat
 
 def _cells(edges: dict[int, list[float]]) -> np.ndarray:
     """For each message of `Bins(edges)`: a 1, and the place of each of its bins from -1 to 1."""
-    places = itertools.product(*(np.linspace(-1, 1, len(own) + 1) for own in edges.values()))
+    places = itertools.product(*(np.linspace(-1, 1, len(cuts) + 1) for cuts in edges.values()))
     return np.array([(1, *place) for place in places])
 
 

@@ -45,15 +45,17 @@ def _policies(problem: Problem, learner: Any, seeds: np.ndarray, lengths: Sequen
         tuple(map(type, (learner, *parts_of(learner).values()))), layout._replace(devices=layout.devices[:1])
     )
     block = copies * learner.block_size(environment.num_messages, environment.num_actions)
-    settings = {name: np.broadcast_to(np.float32(own.value), learners) for name, own in settings_of(learner).items()}
+    settings = {
+        name: np.broadcast_to(np.float32(setting.value), learners) for name, setting in settings_of(learner).items()
+    }
     tiles = in_tiles(learners, min(learners, layout.tile or learners)).astype(np.uint32)
 
     def of_tile(lanes: np.ndarray) -> Iterator[np.ndarray]:
-        own = Setup(replaced(learner, {name: values[lanes] for name, values in settings.items()}), {}, seeds[lanes])
-        run = compiled.begin((environment, (np.uint32(0), np.uint32(0))), own)
+        setup = Setup(replaced(learner, {name: values[lanes] for name, values in settings.items()}), {}, seeds[lanes])
+        run = compiled.begin((environment, (np.uint32(0), np.uint32(0))), setup)
         for blocks in np.diff(-(-np.array(lengths) // block), prepend=0):
-            run = compiled.advance((environment, np.int32(blocks)), own, run)
-            yield np.moveaxis(np.array(compiled.policy(None, own, run), float), -1, 0)
+            run = compiled.advance((environment, np.int32(blocks)), setup, run)
+            yield np.moveaxis(np.array(compiled.policy(None, setup, run), float), -1, 0)
 
     return np.concatenate([list(of_tile(lanes)) for lanes in tiles], axis=1)[:, :learners]
 

@@ -176,7 +176,7 @@ def _with_steps_counted(model: Model, notes: list[str]) -> Model:
         states=tuple(f"{names[s]}__t{t}" for t, s in zip(time, state_of, strict=True)),
         start=np.pad(model.start, (0, size - states)),
         transitions=sparse.vstack(
-            [moving @ sparse.kron(later, own) + sparse.diags_array(1.0 * over) for own in blocks]
+            [moving @ sparse.kron(later, moves) + sparse.diags_array(1.0 * over) for moves in blocks]
         ),
         emissions=model.emissions[(np.arange(actions)[:, None] * states + state_of).ravel()],
         first_override=None,

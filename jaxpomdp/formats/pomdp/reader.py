@@ -231,7 +231,7 @@ class _Reader:
         if len(values) < count and not self.at_heading() and tokens.peek().lower() not in HEADINGS:
             raise tokens.error("syntax", f"{owner} needs a number here, not {shown(tokens.peek())}.")
         if len(values) != count:
-            cause = f"{owner} needs {count:,} number{'s' * (count > 1)}, but has {len(values):,}."
+            cause = f"{owner} needs {count:,} number{'s' if count > 1 else ''}, but has {len(values):,}."
             raise tokens.error("wrong_count", cause, begin - (not values))
         return values
 

@@ -83,7 +83,7 @@ def parse(source: Source) -> Element:
         with source.blamed(1, "syntax"):  # An encoding of several bytes that expat lacks.
             parser.Parse(data, True)
     except expat.ExpatError as error:
-        where = f", within the <{path[-1].tag}> of line {path[-1].line}" * (len(path) > 1)
+        where = f", within the <{path[-1].tag}> of line {path[-1].line}" if len(path) > 1 else ""
         cause = f"this is not well-formed XML: {expat.ErrorString(error.code)} at column {error.offset + 1}{where}."
         raise source.error(error.lineno + skipped, "syntax", cause) from None
     except LookupError as error:

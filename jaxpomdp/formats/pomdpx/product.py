@@ -58,7 +58,7 @@ def multiplied(factors: Sequence[Factor], given: Mapping[int, int], axis: int, s
     check_sizes(1, 1, 1, _least_entries(factors, numbers, count))
     row, column, chance = np.arange(count), np.zeros(count, np.int64), np.ones(count)
     for parents, variables, table in factors:
-        needed = {own: numbers[own][row] for own in {parent.axis for parent in parents} - {axis}}
+        needed = {other: numbers[other][row] for other in {parent.axis for parent in parents} - {axis}}
         rows = combined(parents, needed | {axis: column}, len(row))
         check_sizes(1, 1, 1, int(np.diff(table.indptr)[rows].sum()))
         drawn = table[rows]

@@ -151,7 +151,7 @@ class _Reader:
         for word in words:
             if word not in known:
                 fault = "cannot stand in this" if word in self.variables else "is not declared, but stands in this"
-                hint = f"It takes: {', '.join(list(known)[:12]) or 'nothing'}{', ...' * (len(known) > 12)}."
+                hint = f"It takes: {', '.join(list(known)[:12]) or 'nothing'}{', ...' if len(known) > 12 else ''}."
                 raise self.error(element, "unknown_name", f"the variable {shown(word)} {fault} <{element.tag}>. {hint}")
         return [known[word] for word in words]
 
@@ -162,9 +162,12 @@ class _Reader:
         if axis == STATE:  # SARSOP takes either name of a state variable here.
             if not self.root.all(section):
                 return [
-                    Factor([], [own], sparse.csr_array(np.full((1, own.size), 1 / own.size))) for own in self.on(axis)
+                    Factor([], [variable], sparse.csr_array(np.full((1, variable.size), 1 / variable.size)))
+                    for variable in self.on(axis)
                 ]
-            drawn = known = known | dict(zip((own.name for own in self.on(NEXT_STATE)), self.on(STATE), strict=True))
+            drawn = known = known | dict(
+                zip((after.name for after in self.on(NEXT_STATE)), self.on(STATE), strict=True)
+            )
         factors: list[Factor] = []
         owner: dict[str, int] = {}
         for function in self.functions(section):
@@ -181,7 +184,8 @@ class _Reader:
                 cause = f"<{section}> has no <CondProb> for {shown(variable.name)}. Add one."
                 raise self.error(block, "missing_header", cause)
         needs = {
-            at: [owner[own.name] for own in factor.parents if own.axis == axis] for at, factor in enumerate(factors)
+            at: [owner[parent.name] for parent in factor.parents if parent.axis == axis]
+            for at, factor in enumerate(factors)
         }
         try:
             return [factors[at] for at in graphlib.TopologicalSorter(needs).static_order()]
@@ -194,17 +198,19 @@ class _Reader:
     def multiplied(self, section: str, factors: list[Factor]) -> sparse.csr_array:
         axis, given = SECTIONS[section]
         with self.source.blamed((self.root.all(section) or [self.root])[0].line, "too_large"):
-            return product.multiplied(factors, {own: self.size(own) for own in given}, axis, self.size(axis))
+            return product.multiplied(
+                factors, {known_axis: self.size(known_axis) for known_axis in given}, axis, self.size(axis)
+            )
 
     def factor(self, function: Element, parents: list[Variable], variables: list[Variable]) -> Factor:
         def describe(row: int) -> str:
             values = np.unravel_index(row, [parent.size for parent in parents])
             given = (f"{parent.name}={list(parent.values)[at]}" for parent, at in zip(parents, values, strict=True))
-            return f"the probabilities of {variables[0].name}{' given ' * bool(parents)}{', '.join(given)}"
+            return f"the probabilities of {variables[0].name}{' given ' if parents else ''}{', '.join(given)}"
 
         with self.source.blamed(function.line, "too_large"):
             table = self.rules(function, parents, variables).matrix()
-        shape = (math.prod(parent.size for parent in parents), math.prod(own.size for own in variables))
+        shape = (math.prod(parent.size for parent in parents), math.prod(variable.size for variable in variables))
         with self.source.blamed(function.line, "row_sum"):
             return Factor(parents, variables, normalised(table.reshape(shape), describe))
 
@@ -218,7 +224,7 @@ class _Reader:
         axes = parents + variables
         if len({variable.name for variable in axes}) < len(axes):
             raise self.error(function, "duplicate", "a variable stands twice in <Var> and <Parent>. Remove one.")
-        log = RuleLog(*(variable.size for variable in axes), *[1] * (not variables))
+        log = RuleLog(*(variable.size for variable in axes), *([] if variables else [1]))
         for entry in self.one(function, "Parameter").children:
             place = self.place(self.one(entry, "Instance"), axes)
             table = self.one(entry, "ProbTable", "ValueTable")
@@ -257,7 +263,7 @@ class _Reader:
         values = []
         for word in element.text.replace("\N{MINUS SIGN}", "-").split():
             if not NUMBER.fullmatch(word):
-                hint = " Write decimals with a point, and put only spaces between numbers." * ("," in word)
+                hint = " Write decimals with a point, and put only spaces between numbers." if "," in word else ""
                 raise self.error(element, "syntax", f"<{element.tag}> needs a number, not {shown(word)}.{hint}")
             values.append(value := float(word))
             if math.isinf(value):
@@ -265,10 +271,10 @@ class _Reader:
             if unit and not 0 <= value <= 1 + 1e-9 * (unit == "probability"):  # Programs print sums as they come out.
                 raise self.error(element, "out_of_range", f"the {unit} {shown(word)} is outside 0 to 1.")
         if len(values) != count:
-            cause = f"this <{element.tag}> needs {count:,} number{'s' * (count > 1)}, but has {len(values):,}."
+            cause = f"this <{element.tag}> needs {count:,} number{'s' if count > 1 else ''}, but has {len(values):,}."
             raise self.error(element, "wrong_count", cause)
         return values
 
 
 def _names(variables: list[Variable]) -> tuple[str, ...]:
-    return tuple(",".join(values) or "0" for values in itertools.product(*(own.values for own in variables)))
+    return tuple(",".join(values) or "0" for values in itertools.product(*(variable.values for variable in variables)))

@@ -141,15 +141,15 @@ def _check(source: Source, choices: Choices, question: Question, live: States) -
 
 def _offers(source: Source, choices: Choices, live: States) -> Bool[np.ndarray, "messages actions"]:
     """Each message offers what its states do. Those in which no choice matters need not agree."""
-    own = np.zeros((len(choices.states), len(choices.actions)), bool)
-    own[choices.owner, choices.action] = True
+    has_action = np.zeros((len(choices.states), len(choices.actions)), bool)
+    has_action[choices.owner, choices.action] = True
     live_first = np.argsort(~live, kind="stable")
     speaker = live_first[np.unique(choices.shows[live_first], return_index=True)[1]]
-    for state in np.flatnonzero(live & (own != own[speaker][choices.shows]).any(axis=1))[:1]:
+    for state in np.flatnonzero(live & (has_action != has_action[speaker][choices.shows]).any(axis=1))[:1]:
         first, second = (
-            f"{choices.states[at]!r} offers {', '.join(np.array(choices.actions)[own[at]])}"
+            f"{choices.states[at]!r} offers {', '.join(np.array(choices.actions)[has_action[at]])}"
             for at in (speaker[choices.shows[state]], state)
         )
         cause = f"two states look alike, but {first} and {second}. Give them the same actions, or tell them apart."
         raise source.error(None, "offers", cause)
-    return own[speaker]
+    return has_action[speaker]

@@ -56,7 +56,7 @@ def asked(source: Source, text: str | None, program: Any = None) -> Question:
         logic.TimeOperatorFormula: "T",
     }
     with reported(source, "property", "the property", SYNTAX):
-        found = [own.get_raw_formula() for own in storm().parse_properties(text, program)]
+        found = [parsed.get_raw_formula() for parsed in storm().parse_properties(text, program)]
     if len(found) != 1:
         raise source.error(None, "property", f"a policy is judged by one property, but {len(found)} were given.")
     [formula] = found
@@ -69,7 +69,7 @@ def asked(source: Source, text: str | None, program: Any = None) -> Question:
             question = _question(operator, formula, program)
     # A chance within a condition would be of a policy that sees the state.
     if question is None or any(
-        not isinstance(own, logic.StateFormula) or "[" in str(own) for own in question.conditions
+        not isinstance(condition, logic.StateFormula) or "[" in str(condition) for condition in question.conditions
     ):
         raise source.error(None, "property", f"the property {formula} is not supported. {FORMS}")
     return question

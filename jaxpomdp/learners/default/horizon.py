@@ -87,7 +87,9 @@ class Horizon:
         """The weight of each entry of the gradients, from 0 to 1. `above` is the share of steps that pay over R."""
         unproven = jnp.maximum(self.first / (1 + clock.time), 1 / jnp.maximum(above, 1 / self.first))
         rungs = jnp.where(self.fixed > 0, HORIZONS, jnp.log(unproven) / jnp.log(self._ratio(clock)))
-        trusts = [jnp.maximum(own, rungs - rung) for rung, own in enumerate(jnp.maximum(*self.earned(state, clock)))]
+        trusts = [
+            jnp.maximum(earned, rungs - rung) for rung, earned in enumerate(jnp.maximum(*self.earned(state, clock)))
+        ]
         for rung in reversed(range(len(trusts) - 1)):
             trusts[rung] = jnp.maximum(trusts[rung], trusts[rung + 1])
         return jnp.clip(jnp.stack([jnp.ones_like(trusts[0]), *trusts]), 0, 1)
