@@ -1,4 +1,4 @@
-"""Functions from observations to messages, which can be stored. They take NumPy's arrays and JAX's, and import no JAX."""
+"""Storable functions from observations to messages. They take NumPy's arrays and JAX's, and import no JAX."""
 
 import abc
 import dataclasses
@@ -84,8 +84,9 @@ class Bins(Encoder):
 
     Args:
         edges: for each entry that is to be seen, the values at which a new bin starts. A number counts through the
-            flattened observation, so `Bins({2: [0], 3: [0]})` shows the signs of entries 2 and 3. An entry of a Dict or a
-            Tuple can also be given by its key or path, as in `Bins({"angle": [0], ("place", 1): [-1, 1]})`.
+            flattened observation, so `Bins({2: [0], 3: [0]})` shows the signs of entries 2 and 3. An entry of a Dict
+            or a Tuple can also be given by its key or path, as in
+            `Bins({"angle": [0], ("place", 1): [-1, 1]})`.
         names: of those entries, for the names of the messages.
     """
 
@@ -148,7 +149,7 @@ def _as_path(entry: Any) -> Path:
 
 
 class Digits(Encoder):
-    """A message for each value of a finite space: entry i counts from lows[i] through sizes[i] values, the last fastest."""
+    """A message for each value of a finite space. Entry i has sizes[i] values from lows[i], and the last is fastest."""
 
     def __init__(self, lows: Sequence[int], sizes: Sequence[int], names: Sequence[str]) -> None:
         self.lows, self.sizes, self.names = list(map(int, lows)), list(map(int, sizes)), list(names)

@@ -153,7 +153,7 @@ def block_sums(
     gamma = jnp.broadcast_to(jnp.maximum(jnp.asarray(discount, trace.dtype), 1e-10), learners)  # It is inverted below.
     paid = block.reward.astype(trace.dtype)
     passed, zero = paid if passed is None else passed, jnp.zeros_like(gamma)
-    # The columns are γ^(steps left in the block), the rest of G after the step's paid reward, L, that reward, and 1.
+    # The columns are γ^(steps left in the block), the rest of G after the step's own reward, L, that reward, and 1.
     decay = jnp.stack([gamma, gamma, gamma, zero, zero], axis=-1)
     is_tail, is_reward, constant = np.array([[0, 1, 0, 0, 0], [0, 0, 0, 1, 0], [0, 0, not episodic, 0, 1]], np.float32)
 
@@ -167,7 +167,7 @@ def block_sums(
     first, columns = summed_backward(back, last, steps, block.message * actions + block.action, trace.shape)
     (fresh, tails, weights, rewards, visits), carried = columns, gamma * trace
     returns, weights = rewards + tails + carried * (passed[0] + first[..., 1]), weights + carried * first[..., 2]
-    return fresh + carried * first[..., 0], Sums(returns, weights, visits, passed.sum(axis=0), jnp.float32(len(own)))
+    return fresh + carried * first[..., 0], Sums(returns, weights, visits, passed.sum(axis=0), jnp.float32(len(paid)))
 
 
 def accumulate_block(

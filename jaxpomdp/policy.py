@@ -1,4 +1,4 @@
-"""A policy with its names, to keep, load and step. JAX is imported only where a policy meets one of its keys or tracers."""
+"""A policy with its names, to keep, load and step. JAX is imported only for one of its keys or tracers."""
 
 import dataclasses
 import functools
@@ -127,7 +127,7 @@ class Policy:
         return divmod(self(key, message * self.memory + memory), self.memory)
 
     def reduced(self, used_rows: np.ndarray | None = None) -> "Policy":
-        """The same controller with only the memory states that it reaches, through the `used_rows` if those are known."""
+        """The same controller with only the memory states that it reaches, by the `used_rows` if those are known."""
         size, messages, actions = self.names
         table = self.table.reshape(len(messages), size, len(actions), size)
         used = np.ones(table.shape[:2], bool) if used_rows is None else used_rows.reshape(table.shape[:2])
@@ -203,7 +203,7 @@ def memory_in(policy: Any, task: Memory) -> int:
 
 
 def matched(policy: Any, task: Memory) -> Any:
-    """The policy's table for this task: in the order of its names, if it has any, and with as much memory as the task."""
+    """The policy's table for this task: in the order of the task's names, and with as much memory as that has."""
     size = memory_in(policy, task)
     if isinstance(policy, Policy):
         if size > task.size:

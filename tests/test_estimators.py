@@ -129,6 +129,7 @@ def evaluate(model, policy, learners, blocks, discount=None):
     return jax.lax.scan(block, start, jax.random.split(jax.random.key(1), blocks))[0][1]
 
 
+@pytest.mark.long
 def test_estimates_approach_the_exact_values():
     model = Model.from_arrays(*random_arrays(0, sparsity=0.3))
     policy = 0.5 * random_policy(0, model) + 0.5 / 3

@@ -56,7 +56,7 @@ def simulate(
 
 
 def _steps(model: Model, policy: Policy, count: int, rng: np.random.Generator) -> Iterator[tuple]:
-    """With memory, the message and the action are the policy's row and column, so that the log is a memoryless one's."""
+    """With memory, a step shows the policy's row and column, so that the log is a memoryless policy's."""
     walk, choose, size = Walk(model), RowSampler(canonical(policy.table)), policy.memory
 
     def sampled() -> Iterator[tuple[int, ...]]:

@@ -60,7 +60,7 @@ class Copies:
         return messages
 
     def step(self, seeds: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """The rows are the message, the reward, whether the episode is over, whether it was cut, and its last message."""
+        """The rows are `Transition`'s next_message, reward, done, truncated and last_message."""
         rows, observations, cut_lanes, lasts = np.zeros((5, seeds.size), np.float32), [], [], []
         for handle, action in zip(enumerate(seeds.ravel().tolist()), actions.ravel().tolist(), strict=True):
             task, lane = self._open[handle], handle[0]
@@ -160,8 +160,8 @@ def from_gymnasium(
 
     Args:
         environment: itself, its id or a function that makes one.
-        mask: a function from an observation to a message, from 0 to num_messages - 1. Without it the messages are chosen
-            and printed, and the result's `encoder` is that choice.
+        mask: a function from an observation to a message, from 0 to num_messages - 1. Without it the messages are
+            chosen and printed, and the result's `encoder` is that choice.
         num_messages: not needed with `Discrete` observations, `Bins` or another `encoder`.
         action_mask: as for `Model.from_gymnasium`.
         name: for results and reports.

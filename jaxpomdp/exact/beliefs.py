@@ -29,8 +29,8 @@ class Step(NamedTuple):
 class BeliefSearch:
     """Each vector is the value, from every node, of some plan. A backup at a belief makes the plan that is best there.
 
-    A round samples runs and backs up their beliefs from the last to the first, so that a distant reward reaches the start
-    at once. Runs follow the search's own plans, or the policy that sees the state, and now and then act at random.
+    A round samples runs and backs up their beliefs from the last to the first, so that a distant reward reaches the
+    start at once. Runs follow the search's own plans or the policy that sees the state, and at times act at random.
     """
 
     def __init__(self, factored: Factored, discount: float, rng: np.random.Generator, clock: Clock) -> None:
@@ -131,7 +131,7 @@ class BeliefSearch:
         self.spent += 6e-4 + 2e-9 * (flat.size + self.vectors.size) + factored.cost(1, RUNS) / 12
 
     def _sample(self, guided: float, at_random: float) -> list[Step]:
-        """The share `guided` of the runs follows the policy that sees the state. `at_random` is the most for any run."""
+        """The share `guided` of the runs sees the state. Their chances of a random action go up to `at_random`."""
         rng, runs, actions = self.rng, np.arange(RUNS), self.chain.num_actions
         beliefs, weight, node = self._place
         steps: list[Step] = []

@@ -85,9 +85,9 @@ class Chain:
             setattr(self, name, np.insert(getattr(self, name), 0, 0, axis=0))
 
     def followed(self, table: Float[np.ndarray, "messages*memory actions*memory"]) -> "Chain":
-        """The chain of one controller, which leaves a single action. Its nodes are the reached pairs of node and memory.
+        """The chain of one controller, which leaves a single action.
 
-        Its messages are the controller's rows.
+        Its nodes are the pairs of node and memory state that are reached. Its messages are the controller's rows.
         """
         size, actions = self.memory_of(table), self.num_actions
         shown = sparse.kron(self.shown, sparse.eye_array(size), format="csr")

@@ -66,8 +66,11 @@ class Factored:
         return 2e-4 + 1e-9 * count * (entries * (12 + 0.4 * size) + 3 * links + 3 * rows + 600 * len(self.slot_state))
 
     def by_message(self, rows: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
-        """Split distributions over nodes by their messages. Gives P(state, message) with a row for each distribution and
-        each message that it can show, and those two for each row."""
+        """Split distributions over nodes by their messages.
+
+        Gives P(state, message), with a row for each distribution and each message that it can show; and for each row,
+        which distribution and which message.
+        """
         slots, messages = rows @ self.shows, self.chain.num_messages
         keys, row = np.unique(row_indices(slots) * messages + self.slot_message[slots.indices], return_inverse=True)
         cells = (row, self.slot_state.ravel()[slots.indices])

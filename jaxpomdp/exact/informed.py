@@ -15,8 +15,8 @@ MOST_BACKUPS = 2000
 def informed_bound(chain: Chain, observed: Observed, budget: Budget) -> float:
     """A bound on policies with any memory, from backups Q(s, a) ← r(s, a) + Σ_m max_b Σ_s' P(s', m | s, a) Q(s', b).
 
-    In episodes a backup of a bound is a bound, so it is valid wherever it stops. Under the average, for any Q, no policy
-    earns more per step than the most that a backup adds to Q.
+    In episodes a backup of a bound is a bound, so it is valid wherever it stops. Under the average, for any Q, no
+    policy earns more per step than the most that a backup adds to Q.
     """
     entries = int(np.diff(chain.shown.indptr)[chain.moves.indices].sum())
     cost = 1e-4 + 2e-9 * entries * chain.num_actions

@@ -151,7 +151,7 @@ class Search:
         return ExactSlopes(chain_of(with_memory(self.model, size), self._guide), self.clock)
 
     def _shrunk(self, memory: int, seconds: float) -> list[Table]:
-        """Controllers of many sizes. Each pass of the belief search also has the plans of the last one's controllers."""
+        """Controllers of many sizes. Each pass of the belief search also has the last pass's controllers as plans."""
         factored, discount = self._factored, self._discount(BELIEF_DISCOUNT)
         if BeliefSearch.least_cost(factored) > BELIEFS * seconds:
             return []

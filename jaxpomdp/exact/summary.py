@@ -20,8 +20,9 @@ def all_values(
     others: bool = True,
     solver: Callable = outcome,
 ) -> dict[str, np.ndarray]:
-    """Without `average` the average reward, and without `others` all values, are left out where they take another solve.
+    """The value under each objective that is defined.
 
+    Where it takes another solve, the average reward is left out without `average`, and any value without `others`.
     `known` is the outcome under the problem's objective, if the caller has that.
     """
     model, objective = problem.model, problem.objective

@@ -2,8 +2,9 @@
 
 Once the horizon H is past the chain's memory, the bias falls as 1/H and the error grows as √H. A bias is visible
 only while it is larger than the error, but an interval needs it well below. So H doubles until the values stop moving,
-and then some more. Where rewards are rare or late, nothing moves visibly at a short horizon. So H starts at the memory that
-the messages show, or at the last lag at which an action has an effect, if that is later. docs/logs.md names the models on which the constants were set.
+and then some more. Where rewards are rare or late, nothing moves visibly at a short horizon. So H starts at the memory
+that the messages show, or at the last lag at which an action has an effect, if that is later.
+docs/logs.md names the models on which the constants were set.
 """
 
 import numpy as np

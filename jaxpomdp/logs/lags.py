@@ -1,8 +1,8 @@
 """How long after an action the rewards still depend on it.
 
 Under a memoryless policy, an action less its chance under its message is noise that nothing earlier foretells. So its
-correlation with a later reward is its effect at that lag. One transform gives that for every lag, with an error that does
-not grow with the lag, as that of Q does.
+correlation with a later reward is its effect at that lag. One transform gives that for every lag, with an error that
+does not grow with the lag, as that of Q does.
 """
 
 import numpy as np

@@ -164,7 +164,7 @@ def _numbering(space: Any) -> Callable[[Any], int]:
 
 
 def _check_steps(task: Any, rows: list[tuple], seen: list[int], mask: Callable[[Any], int]) -> None:
-    """Every step of a random run must be in the table. That catches wrappers that draw or remember, and other `step`s."""
+    """Every step of a random run must be in the table. That catches wrappers that draw or remember."""
     possible: dict[tuple[int, int], set[tuple]] = {}
     for action, state, chance, after, reward, ended in rows:
         if chance > 0:

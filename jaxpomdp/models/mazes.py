@@ -121,7 +121,8 @@ def cliff() -> Model:
 def _ending(model: Model, goal: np.ndarray) -> Model:
     """The maze in which every step costs at least 1 until the goal, where the episode ends."""
     arrays = model.to_arrays()
+    arrays.pop("discount", None)
     arrays["transitions"][:, goal] = np.eye(len(goal))[goal]
     arrays["rewards"] = np.where(goal, 0, np.minimum(model.mean_reward, -1))
     names = {key: getattr(model, key) for key in ("states", "actions", "messages", "name")}
-    return Model.from_arrays(**arrays | {"discount": None}, **names)
+    return Model.from_arrays(**arrays, **names)

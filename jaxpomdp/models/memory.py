@@ -44,7 +44,7 @@ _plain: weakref.WeakKeyDictionary[Model, Model] = weakref.WeakKeyDictionary()  #
 
 
 def seeing_less(model: Model) -> tuple[Model, Indices] | None:
-    """The model with one message less of history, or without the previous action, and what it shows for each message."""
+    """The model with a shorter history or without the previous action, and what it shows for each message."""
     origin = with_episodes(model).origin if model.origin else None
     if origin is None or origin.wrap not in (_history, _previous_action):
         return None
@@ -120,7 +120,7 @@ def _previous_action(model: Model) -> Model:
 def _check_growth(
     first: sparse.coo_array, outcomes: Outcomes, leaving: list[Indices], length: int, actions: int
 ) -> None:
-    """Refuse a history that is too long without listing it: count the sequences of messages by the states they can end in."""
+    """Refuse a history that is too long without listing it. Sequences of messages are counted by their last states."""
 
     def by_message(states: Indices, messages: Indices) -> list[frozenset[int]]:
         sets = defaultdict(set)

@@ -339,7 +339,7 @@ class Model:
         start: Mapping[Any, float],
         actions: Iterable[Hashable],
         step: functions.Step,
-        observe: Callable[[Any], Mapping[Any, float]] | None = None,
+        observe: Callable[[Any], Any] | None = None,
         *,
         discount: float | None = None,
         name: str = "model",
@@ -351,7 +351,7 @@ class Model:
             start: maps states to their chances.
             actions: all of them.
             step: step(state, action) yields (chance, next state, reward) for each outcome.
-            observe: observe(state) maps messages to their chances, or gives the one message. Without it the state is seen.
+            observe: observe(state) maps messages to their chances, or gives one message. By default the state is seen.
             discount, name, time_limit: as for `from_arrays`.
         """
         parts = functions.parts(start, actions, step, observe)

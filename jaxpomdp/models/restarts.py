@@ -41,7 +41,7 @@ def with_episodes(model: Model, restart: Restart = True) -> Model:
 
 
 def _with_opening_states(model: Model) -> Model:
-    """Where a first message is not drawn as later ones are, episodes open in twins of the first states, which show it."""
+    """Where a first message is not drawn as later ones are, episodes open in twins of the first states that show it."""
     states, actions, first = model.num_states, model.num_actions, np.flatnonzero(model.start)
     rows = np.arange(actions)[:, None] * states
     if abs(model.emissions[(rows + first).ravel()] - model.first_messages[np.tile(first, actions)]).max() <= 1e-15:

@@ -60,7 +60,7 @@ class Controller(NamedTuple):
         return Table(["memory", "message", "occurs", "action -> next memory (probability)"], rows)
 
     def edges(self, most: int | None = None) -> dict[tuple[int, int], list[str]]:
-        """From one memory state to another: the messages and actions that lead that way, or the `most` used of those."""
+        """The messages and actions that lead from one memory state to another, or the `most` used of those."""
         (size, messages, _), rules = self.policy.names, []
         for row in self.reached:
             choices = self.choices(row)

@@ -240,7 +240,7 @@ def plot_comparison(contenders: Sequence[Contender], ax: "Axes | None" = None) -
 
 
 def plot_tasks(study: Study, figure: Any = None, *, measure: str = "value") -> Any:
-    """A figure with `plot_curves` of each task on a panel, and a line for each learner and size of memory or history."""
+    """A figure with a panel of curves for each task, and a line for each learner and size of memory or history."""
     tasks = study.tasks
     columns = min(len(tasks), PANELS_ACROSS)
     rows = math.ceil(len(tasks) / columns)
@@ -267,7 +267,7 @@ def plot_tasks(study: Study, figure: Any = None, *, measure: str = "value") -> A
 
 
 def plot_value_by_memory(found: Any, ax: "Axes | None" = None) -> "Axes":
-    """The best value found with each size of memory, from what `exact.solve` gives or the `Result` of a run with memory."""
+    """The best value found with each size of memory, from what `exact.solve` gives or a `Result` with memory."""
     if isinstance(found, Result):
         if "value_by_memory" not in found.info or found.reference is None:
             raise ValueError("This figure needs a run with memory on a model, or what exact.solve gives.")

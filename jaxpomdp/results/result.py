@@ -200,7 +200,7 @@ class Result:
 
 
 def load_encoder(folder: PathLike) -> Encoder:
-    """The encoder with which the run in this folder began, finished or not. Pass it to an adapter to see its messages."""
+    """The encoder with which the run in this folder began. Pass it to an adapter to get the same messages."""
     with archive.damage_reported(folder):
         encoder = restored(stored_identity(Path(folder)).get("encoder"))
     if encoder is None:

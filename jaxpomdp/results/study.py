@@ -89,8 +89,7 @@ def load_study(*paths: PathLike, names: Mapping[Any, str] | None = None) -> Stud
             keys = [key for key in names or () if Path(key).resolve() == path.resolve() or key == result.task]
             results.append(result.renamed(names[keys[0]]) if names and keys else result)
             used.update(keys)
-    if unused := [key for key in names or () if key not in used]:
-        raise ValueError(
-            f"There is no run or task {str(unused[0])!r} to rename. {suggestion(str(unused[0]), [result.task for result in results])}"
-        )
+    if unused := [str(key) for key in names or () if key not in used]:
+        hint = suggestion(unused[0], [result.task for result in results])
+        raise ValueError(f"There is no run or task {unused[0]!r} to rename. {hint}")
     return Study(results)

@@ -75,7 +75,7 @@ def _checkpoint_1(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
 
 
 def _recipe_1(info: Header) -> Header:
-    """A run could be stopped between saving its result and its search. Its name and notes tell how to pose its model."""
+    """A run could stop between saving its result and its search. Its name and notes tell how to pose its model."""
     pattern = r"(.*?)( with previous action)?(?: with history (\d+))?(?: with memory (\d+))?"
     name, previous, history, memory = re.fullmatch(pattern, info["model"], re.DOTALL).groups()  # type: ignore[union-attr]
     limit = re.search(r"after ([\d,]+) steps", " ".join(info["notes"]))

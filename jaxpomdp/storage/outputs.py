@@ -1,7 +1,7 @@
 """One rule for all that the commands write: replace only what we wrote, and nobody has changed since.
 
-Beside each output, a hidden folder keeps its SHA-256 in a file of the same name. So commands that write to one folder at
-once do not get in each other's way.
+Beside each output, a hidden folder keeps its SHA-256 in a file of the same name. So commands that write to one folder
+at once do not get in each other's way.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ DIGESTS = ".jaxpomdp-outputs"
 def check_outputs(
     outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None] = (), run: str | None = None
 ) -> None:
-    """Refuse, before any work is done, what could not be written. `run` is the folder of a run that is about to begin."""
+    """Refuse, before any work is done, what could not be written. `run` is a folder that is about to be made."""
     taken = {Path(path).resolve(): "an input" for path in inputs if path}
     folder = Path(run).resolve() if run else None
     for path in (Path(name) for name in outputs if name):

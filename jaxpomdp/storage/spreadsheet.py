@@ -8,7 +8,10 @@ from collections.abc import Iterable, Sequence
 
 from jaxpomdp.storage.files import PathLike, atomic_write
 
-_MONTH = "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)"
+_MONTH = (
+    "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
+    "|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)"
+)
 # What a spreadsheet would run as a formula, or turn into another number, a date, a time or a truth value.
 _CONVERTED = re.compile(
     r"\s*[=+\-@].*|[\t\r'].*|(?!(0|[1-9]\d{0,14})$)[\d\s.,/:%$-]*\d[\d\s.,/:%-]*(e[+-]?\d+|\s?[ap]m)?|true|false"

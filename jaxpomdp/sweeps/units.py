@@ -1,4 +1,4 @@
-"""The unit of work: train one cohort, from and to its checkpoint. Learners never talk, so doing it twice is harmless."""
+"""The unit of work: train one cohort, from and to its checkpoint. Doing it twice is harmless."""
 
 import math
 import time

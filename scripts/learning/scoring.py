@@ -61,7 +61,10 @@ def _policies(problem: Problem, learner: Any, seeds: np.ndarray, lengths: Sequen
 
 
 def scored(task: Task, learner: Any, seeds: int | np.ndarray, lengths: Sequence[int], copies: int = 1) -> Scored:
-    """`seeds` counts the learners, or has each one's seed. Without a closed form, the best is what the search or any learner has found."""
+    """`seeds` counts the learners, or has each one's seed.
+
+    Without a closed form, the best is what the search or any learner has found.
+    """
     problem = pose(task.model, **task.options)
     policies = _policies(
         problem, learner, (np.arange(seeds) if isinstance(seeds, int) else seeds).astype(np.uint32), lengths, copies

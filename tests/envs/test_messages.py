@@ -92,6 +92,7 @@ def test_popgym_trains_as_it_is_with_copies():
     assert (result.value > 0.35).all()  # Guessing returns 0, and the best memoryless policy about 0.5.
 
 
+@pytest.mark.long
 def test_an_environment_written_for_the_five_valued_step_runs_within_its_wrappers():
     gymnax = pytest.importorskip("gymnax")
 

@@ -63,6 +63,7 @@ def assert_frequencies(counts, chances):
     assert stats.chisquare(counts[chances > 0], counts.sum() * chances[chances > 0]).pvalue > 1e-4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("two_tables", [False, True])
 def test_sampled_frequencies_and_rewards_match_the_model(two_tables, monkeypatch):
     monkeypatch.setattr(tabular, "MAX_JOINT", 0 if two_tables else 10**6)
@@ -95,6 +96,7 @@ def test_termination_and_truncation_are_told_apart():
     assert flags == [(False, False)] * 3 + [(True, False)] + [(False, False)] * 4 + [(True, True)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("actions", [1, 2, 5, 13])
 def test_actions_are_drawn_with_the_policys_probabilities(actions):
     policy = np.random.default_rng(0).dirichlet(np.ones(actions), 2) * (np.arange(actions) % 3 != 1)
@@ -109,6 +111,7 @@ def test_actions_are_drawn_with_the_policys_probabilities(actions):
 
 
 class TestProjection(chex.TestCase):
+    @pytest.mark.long
     @chex.variants(with_jit=True, without_jit=True)
     def test_it_equals_optaxs(self):
         rng = np.random.default_rng(0)

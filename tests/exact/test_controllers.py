@@ -55,6 +55,7 @@ def test_a_controller_has_the_value_and_the_gradient_of_the_product_model(seed, 
         )
 
 
+@pytest.mark.long
 def test_four_memory_states_reach_the_published_optimum_of_tiger():
     solution = exact.solve(jaxpomdp.load("tiger"), memory=4, effort=4, **PLANNERS)
     assert solution.value_by_memory[[0, 3]] == pytest.approx([-20, 19.3713], abs=1e-3)
@@ -83,6 +84,7 @@ def test_the_search_leaves_the_hill_on_which_learners_stop():
     assert exact.solve(model, effort=8).best.value > 0.7 * known > 0.9
 
 
+@pytest.mark.long
 @settings(max_examples=4)
 @given(st.integers(0, 10**6), st.sampled_from(POSES[:4]))
 def test_more_memory_or_history_or_a_start_never_gives_less(seed, options):
@@ -95,6 +97,7 @@ def test_more_memory_or_history_or_a_start_never_gives_less(seed, options):
     assert started.best.value >= less.best.value - 1e-12
 
 
+@pytest.mark.long
 @given(st.integers(0, 10**6))
 @settings(max_examples=8)
 def test_the_informed_bound_is_hauskrechts(seed):

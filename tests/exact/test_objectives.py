@@ -212,6 +212,7 @@ def with_extreme_reward(kind, size):
     return Model.from_arrays(T, [*O[0], O[0, 0]], np.column_stack([R, np.full(4, -size)]), np.eye(12)[11])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["fee", "penalty"])
 def test_one_extreme_reward_drowns_no_other_in_the_search(kind):
     solution = exact.solve(with_extreme_reward(kind, 1e9), effort=1)
@@ -278,6 +279,7 @@ def test_a_chance_that_the_solver_would_drop_gives_no_false_proof():
     assert certificate.upper_bound >= exact.value(model, [[1, 0]]) > 0.66 and "take for 0" in certificate.obstacle
 
 
+@pytest.mark.long
 def test_a_gradient_that_rounding_would_drown_is_nan():
     """Without memory both turns are as good, so every policy that finishes has the same return."""
     maze = jaxpomdp.load("tmaze:10")

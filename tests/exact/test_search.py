@@ -21,6 +21,7 @@ KNOWN = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", KNOWN)
 def test_search_reaches_the_known_figures(name):
     model, (deterministic, stochastic, with_bit) = public(name), KNOWN[name]
@@ -33,15 +34,18 @@ def test_search_reaches_the_known_figures(name):
     assert exact.best_policy(jaxpomdp.with_memory(model, 2), seconds=4).value == pytest.approx(with_bit, abs=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "published"), [("4x3", 0.7784), ("cheese", 2.0791), ("shuttle", 18.923)])
 def test_search_reaches_the_published_discounted_values(name, published):
     assert exact.best_policy(public(name), 0.95, seconds=1).value == pytest.approx(published, rel=5e-5)
 
 
+@pytest.mark.long
 def test_search_reaches_the_known_figure_on_hallway():
     assert exact.best_policy(public("hallway"), seconds=2).value >= 0.040406
 
 
+@pytest.mark.long
 def test_closed_form_optima():
     best = exact.best_policy(jaxpomdp.load("corridor"), seconds=1)
     assert best.policy[0, 1] == pytest.approx(2 - 2**0.5, abs=1e-6)
@@ -71,6 +75,7 @@ def test_the_fully_observed_bound_is_the_best_policy_on_states(seed, sparsity, d
     assert values.max() - 1e-12 <= exact.fully_observed_bound(model, discount) <= values.max() + 1e-7
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["1d", "4x3", "cheese", "shuttle", "loadunload", "parr95", "tiger"])
 def test_certify_closes_the_gap(name):
     pytest.importorskip("pyscipopt")
@@ -81,6 +86,7 @@ def test_certify_closes_the_gap(name):
     assert 0 <= certificate.upper_bound - certificate.best.value <= 0.01 * (certificate.best.value - uniform)
 
 
+@pytest.mark.long
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.7]), st.sampled_from([None, 0.8]))
 def test_no_sampled_policy_beats_the_certified_bound(seed, sparsity, discount):
@@ -95,6 +101,7 @@ def test_no_sampled_policy_beats_the_certified_bound(seed, sparsity, discount):
     assert values.max() <= exact.certify(model, discount, seconds=3, best=poor).upper_bound + 1e-12
 
 
+@pytest.mark.long
 def test_certify_gives_a_valid_bound_when_time_runs_out():
     pytest.importorskip("pyscipopt")
     model = jaxpomdp.with_memory(jaxpomdp.load("4x3"), 2)

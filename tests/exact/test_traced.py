@@ -17,6 +17,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("objective", "limit"), [("average", None), ("discounted", None), ("episode", None), ("episode", 5)]
 )
@@ -55,6 +56,7 @@ def test_gradients_in_the_models_arrays_equal_finite_differences(objective):
         assert (slopes[name] * change).sum() == pytest.approx((high - low) / 2e-6, abs=2e-5), name
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sparsity", [0, 1])
 def test_v_and_q_equal_the_concrete_ones_also_with_periods_and_several_classes(sparsity):
     model = Model.from_arrays(*random_arrays(3, states=6, sparsity=sparsity)[:3])

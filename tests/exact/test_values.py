@@ -25,6 +25,7 @@ def solver(name):
     return patch
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", METHODS)
 @given(seed=seeds, sparsity=st.sampled_from([0, 0.7, 0.95, 1]), deterministic=st.booleans())
 def test_values_equal_those_of_the_chain_on_pairs(method, seed, sparsity, deterministic):

@@ -97,6 +97,7 @@ FIELDS = [
 TRIPS = list(itertools.product([None, *WRAPPERS], range(len(FIELDS)), ["arrays", "save", "convert"]))
 
 
+@pytest.mark.long
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.sampled_from(TRIPS), st.booleans())
 def test_a_round_trip_keeps_every_policys_value_or_says_what_it_changed(tmp_path_factory, seed, trip, ends):
@@ -126,7 +127,8 @@ def test_a_round_trip_keeps_every_policys_value_or_says_what_it_changed(tmp_path
 
 
 def test_costs_are_converted_to_rewards_and_a_discount_of_1_is_noted(tmp_path):
-    text = "discount: 1\nvalues: cost\nstates: 1\nactions: 1\nobservations: 1\nT: * identity\nO: * uniform\nR: * : * : * : * 3"
+    text = "discount: 1\nvalues: cost\nstates: 1\nactions: 1\nobservations: 1\n"
+    text += "T: * identity\nO: * uniform\nR: * : * : * : * 3"
     (tmp_path / "cost.pomdp").write_text(text)
     notes = jaxpomdp.save(jaxpomdp.load(tmp_path / "cost.pomdp"), tmp_path / "out.pomdp", strict=True)
     written = (tmp_path / "out.pomdp").read_text()

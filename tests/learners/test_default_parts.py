@@ -77,6 +77,7 @@ def test_exploration_is_greater_at_rare_messages_and_where_few_episodes_end(visi
     np.testing.assert_allclose(behaviour, np.column_stack([1 - np.divide(shares, 2), np.divide(shares, 2)]), rtol=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", ["plain", "wide"])
 @pytest.mark.parametrize("episodic", [False, True])
 def test_a_blocks_returns_equal_a_literal_sum_for_each_step(episodic, target):
@@ -109,6 +110,7 @@ def test_a_blocks_returns_equal_a_literal_sum_for_each_step(episodic, target):
     assert (sums.visits.sum(), sums.ticks, sums.above) == (length, done.sum() or length, (rewards > 0.3).sum())
 
 
+@pytest.mark.long
 def test_the_critics_gradient_is_unbiased_whatever_its_baseline():
     """In a bandit the paper's gradient is μ (Q - V) a step. A wrong V must change only the noise."""
     rng, lanes, length = np.random.default_rng(0), 20_000, 4
@@ -124,6 +126,7 @@ def test_the_critics_gradient_is_unbiased_whatever_its_baseline():
     np.testing.assert_allclose(gradients[1:], 0, atol=1e-4)
 
 
+@pytest.mark.long
 def test_a_horizon_is_trusted_by_one_rows_clear_evidence_and_so_is_every_shorter_one():
     gradients = np.random.default_rng(0).normal(size=(200, 5, 3, 2))
     gradients[:, :, 2] *= 1000  # An idle row, whose noise drowns the table's evidence.
@@ -185,6 +188,7 @@ def test_the_report_keeps_a_small_steady_share_and_drops_what_keeps_falling_to_z
     np.testing.assert_allclose(reported, [[0.9 / 0.91, 0.01 / 0.91, 0]], rtol=1e-5)
 
 
+@pytest.mark.long
 def test_challengers_start_at_every_offered_corner_equally_often():
     lanes = 4000
     uniform = jnp.broadcast_to(jnp.float32([[0.5, 0, 0.5], [1 / 3] * 3])[..., None], (2, 3, lanes))
@@ -194,6 +198,7 @@ def test_challengers_start_at_every_offered_corner_equally_often():
     assert_mean(both, np.outer(uniform[0, :, 0], uniform[1, :, 0]), resolution=0.03)
 
 
+@pytest.mark.long
 def test_a_challengers_common_message_keeps_its_memory_and_a_rare_one_writes_any():
     lanes, uniform = 4000, jnp.full((4, 6, 4000), 1 / 6)  # Two messages and three actions, with a memory of 2.
     visits = jnp.float32([1e6, 1e6, 0, 0])[:, None] * jnp.ones(lanes)

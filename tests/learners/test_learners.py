@@ -64,6 +64,7 @@ def literal_values(rows):
         yield value[:, :ACTIONS], value[:, ACTIONS:]
 
 
+@pytest.mark.long
 def test_online_is_equation_12():
     rows, policy = logged(200), np.full((MESSAGES, ACTIONS), 0.5)
     for (message, *_), (q, v) in zip(rows, literal_values(rows), strict=True):

@@ -130,9 +130,9 @@ def test_sizes_of_memory_share_a_panel_and_a_row(run, tmp_path):
         "test_steps": 0,
         "callback": lambda step, values: heard.append((step, values)),
     }
-    study = jaxpomdp.study(["tiger", "two-state"], memory=[1, 2], out="run", **options)
+    study = jaxpomdp.study(["tiger", "two-state"], ["online"], memory=[1, 2], out="run", **options)
     assert [step for step, _ in heard] == [1000, 2000] * 4
-    np.testing.assert_array_equal(heard[-1][1], study["two-state with memory 2", "default"].value)
+    np.testing.assert_array_equal(heard[-1][1], study["two-state with memory 2", "online"].value)
     figure = report.plot_tasks(study)
     assert [ax.get_title() for ax in figure.axes] == ["tiger", "two-state"]
     assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == ["no memory", "memory 2"]

@@ -61,6 +61,7 @@ class Acting:
         return state, Transition(0, action, jnp.float32(self.reward(key)), 0)
 
 
+@pytest.mark.long
 def test_our_keys_give_the_numbers_of_jaxs():
     def draws(key):
         first, second = jax.random.split(jax.random.fold_in(key, 7))
@@ -222,6 +223,7 @@ def test_an_action_out_of_range_fails_its_learner(action):
         assert jaxpomdp.sweep("corridor", Wild(), 2, 10, test_steps=0).failed.all()
 
 
+@pytest.mark.long
 def test_the_single_steps_of_a_users_loop_check_their_indices():
     environment, learner, key = (
         jaxpomdp.environment(jaxpomdp.load("tiger")),
@@ -331,6 +333,7 @@ def test_many_learners_advance_as_they_do_in_one_piece():
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-3), in_tiles, whole)
 
 
+@pytest.mark.long
 def test_with_one_hot_features_the_gradient_is_the_tabular_one():
     rng, learner = np.random.default_rng(0), Gradient(features=np.eye(3), horizon=5)
     block = Transition(

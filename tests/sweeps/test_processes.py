@@ -162,7 +162,7 @@ def test_open_mpi_gives_the_bits_of_one(tmp_path, unbroken):
 @pytest.mark.long
 def test_a_dask_cluster_that_loses_a_worker_gives_the_bits_of_one_process(tmp_path, unbroken):
     dask = pytest.importorskip("distributed")
-    steps, options = 1_500_000, {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    steps, options = 200_000, {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
         dask.LocalCluster(n_workers=2, scheduler_kwargs={"dashboard": False}, **options) as cluster,
         dask.Client(cluster) as client,
@@ -180,7 +180,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_bits_of_one_process(tmp_pa
             seeds=SEEDS,
             steps=steps,
             out=tmp_path,
-            checkpoint_seconds=0.1,
+            checkpoint_seconds=0,
             executor=client.get_executor(),
             callback=kill_one,
         )

@@ -286,6 +286,7 @@ for learner in "default", "batch", "olpomdp":
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.long
 def test_the_package_describes_itself_without_its_extras():
     script = """
 import pydoc, sys

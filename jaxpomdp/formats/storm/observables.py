@@ -1,6 +1,6 @@
 """What a PRISM model's states show, and their names.
 
-Storm departs from PRISM's definition twice: it cuts observables to whole numbers, and pays no state reward at a deadlock.
+Storm departs from PRISM's definition twice: it cuts observables to integers, and pays no state reward at a deadlock.
 So it is given an MDP in which each observable is a state reward, and in which every state has one more choice, which
 stays put. The messages are then worked out here, and that choice is kept only at deadlocks.
 """
@@ -28,7 +28,7 @@ class Observables:
         self._conditions: set[int] = set()
 
     def as_mdp(self, parses: Callable[[str], bool]) -> str:
-        """Every line stays where it was. Only a number can be a reward, so what does not parse as one is a condition."""
+        """Every line stays where it was. An observable that does not parse as a reward is a condition."""
         plain = KIND.sub("mdp", DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), self._code), 1)
         plain += f" module {STAY} [{STAY}] true -> true; endmodule"
         if not parses(plain):

@@ -26,7 +26,7 @@ OUT_OF_BOUNDS = "out_of_bounds"
 # What to change in a file that Storm cannot read, by the pattern that shows the cause.
 PRISM_REMEDIES = {
     r"(?m)^[ \t]*hole\s": "A sketch with holes is a family of models: make each hole a constant.",
-    r"\b(ma|smg|pta|ctmdp|player|endplayer|invariant|clock)\s*:(?!=)": "Storm reserves the name {}: rename that variable.",
+    r"\b(ma|smg|pta|ctmdp|player|endplayer|invariant|clock)\s*:(?!=)": "Storm reserves the name {}: rename it.",
 }
 DRN_REMEDIES = {
     r"(?m)^\s*\d+\s*:\s*\[": "Its chances are intervals, and each must be one number here.",
