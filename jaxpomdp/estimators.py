@@ -99,6 +99,12 @@ class Estimate(NamedTuple):
 
 
 def init(num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> Estimate:
+    """An estimate that has seen nothing.
+
+    Args:
+        num_messages, num_actions: the sizes of its tables, which are [message, action, *learners].
+        learners: the trailing axes, if there are to be several estimates.
+    """
     table, scalar = CompensatedSum.zeros((num_messages, num_actions, *learners)), CompensatedSum.zeros(learners)
     return Estimate(table.value, Sums(table, table, table, scalar, scalar), scalar.value)
 
@@ -110,6 +116,12 @@ def accumulate(
 
     Without `discount`, each message follows the paper's schedule γ = 1 - K(m)^(-1/4). Under an episodic `objective`,
     B is cleared when an episode ends, and D stays 0, so that no mean reward is taken off.
+
+    Args:
+        old: the estimate so far.
+        transition: one step, with fields of shape [*learners].
+        discount: γ. By default the paper's schedule.
+        objective: under an episodic one, returns stop where an episode ends.
     """
     return fold_step(old, transition.checked(*old.trace.shape[:2]), discount, is_episodic(objective))
 
@@ -173,7 +185,12 @@ def block_sums(
 def accumulate_block(
     old: Estimate, block: Transition, discount: ArrayLike | None = None, objective: Choice = None
 ) -> Estimate:
-    """Fold in a block of steps. Without `discount`, γ = 1 - t^(-1/4) for the t steps seen by the block's end."""
+    """Fold in a block of steps. Without `discount`, γ = 1 - t^(-1/4) for the t steps seen by the block's end.
+
+    Args:
+        block: consecutive steps, with fields of shape [step, *learners].
+        old, discount, objective: as for `accumulate`.
+    """
     block, episodic = block.checked(*old.trace.shape[:2]), is_episodic(objective)
     offset = _offset(old, block.reward[0], episodic)
     if discount is None:

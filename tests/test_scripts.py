@@ -1,6 +1,7 @@
 """Each script once, at a tiny size."""
 
 import importlib.util
+import json
 import runpy
 import sys
 
@@ -33,17 +34,41 @@ def test_an_experiment_draws_its_figure(name, script, tmp_path):
     assert [path.read_bytes()[1:4] for path in tmp_path.glob("*.png")] == [b"PNG"]
 
 
-def test_learning(script):
+def cells(printed, row):
+    """Of the first table row that begins with these words."""
+    return next(line for line in printed.splitlines() if line.startswith(f"| {row}")).strip("| ").split(" | ")
+
+
+def number(cell):
+    return float(cell.split()[0].replace(",", ""))
+
+
+def test_learning_measures_against_the_known_best(script):
+    printed = script("learning", "--seeds 2 --shrink 1000 held design ablation")
+    assert list(map(number, cells(printed, "4x3")[2:4])) == pytest.approx([-0.04907, 0.04794], abs=1e-5)
+    assert 0 < number(cells(printed, "Nothing")[2]) <= 1 and number(cells(printed, "Nothing")[3]) == 0
+
+
+@pytest.mark.slow
+def test_learning_with_copies_environments_and_baselines(script):
     pytest.importorskip("gymnax")
-    printed = script("learning", "--seeds 2 --shrink 1000")
-    assert printed.count("| --- |\n") == 8 and "nan" not in printed
+    printed = script("learning", "--seeds 2 --shrink 1000 copies environments baselines")
+    assert 9 < number(cells(printed, "CartPole")[3]) <= 500 and "nan" not in printed
+
+
+def test_controllers(script):
+    printed = script("controllers", "tiger rocks:2,1 --effort 2 --memory 4")
+    assert list(map(number, cells(printed, "tiger")[1:4:2])) == pytest.approx([-20, 19.37])
+    # Leaving at once pays 10 on the second step.
+    assert 9.5 <= number(cells(printed, "rocks")[3]) <= number(cells(printed, "rocks")[4])
 
 
 def test_benchmark(script, tmp_path):
     against = "--against HEAD" if (ROOT / ".git").exists() else ""
     printed = script("benchmark", f"tiger --quick --seconds 0.01 --learners 128 {against}")
     assert "online / plain" in printed and ("beside HEAD" in printed) == bool(against)
-    assert (tmp_path / "runs/benchmark.json").exists()
+    stored = json.loads((tmp_path / "runs/benchmark.json").read_text())
+    assert stored and "nan" not in printed
 
 
 def test_paths(script):
@@ -51,7 +76,7 @@ def test_paths(script):
 
 
 def test_scale(script):
-    assert "estimate, 10,000 rows" in script("scale", "--shrink 1000")
+    assert 50 < number(cells(script("scale", "--shrink 1000"), "estimate, 10,000 rows")[2]) < 2000  # Megabytes.
 
 
 def test_versions(script):

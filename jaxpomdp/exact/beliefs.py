@@ -13,7 +13,8 @@ from jaxpomdp.models.rows import RowSampler, row_indices
 RUNS = 48  # Side by side.
 LENGTH = 32  # Steps of each run in a round. Runs last for three rounds.
 MOST_ROUNDS = 40
-MOST_VECTORS = 128
+MOST_VECTORS, MOST_ENTRIES = 128, 3e7  # Kept after pruning: in number, and in entries of their tables.
+MOST_ANYWHERE = 2000  # Nodes that stand for all.
 FADED = 0.02  # A run starts again once its steps count for less than this.
 Beliefs: TypeAlias = sparse.csr_array  # A row is a distribution over nodes, before the message is seen.
 Choices = Int[np.ndarray, "beliefs messages"]  # action * vectors + the vector that follows.
@@ -42,7 +43,11 @@ class BeliefSearch:
             RowSampler, (self._start, self.chain.shown, self._moves)
         )
         self._goes_on = self._moves.sum(axis=1)
-        self._anywhere = sparse.csr_array(np.full((1, self.chain.size), 1 / self.chain.size))
+        every = 1 + self.chain.size // MOST_ANYWHERE
+        self._anywhere = sparse.csr_array(1.0 * (rng.integers(every, size=(1, self.chain.size)) == 0))
+        self._most = int(np.clip(MOST_ENTRIES / factored.reward.size, RUNS, MOST_VECTORS))
+        self._vectors, self.count = np.zeros((self.chain.size, 0)), 0
+        self._qualities = np.zeros((0, *factored.reward.shape))  # r + γ P V, as [vector, state, action].
         self.spent, self.clock = 0.0, clock  # In rough seconds.
         self._begin()
 
@@ -63,11 +68,11 @@ class BeliefSearch:
                 if self.clock.stops_work():
                     return
                 self._back_up(step.beliefs)
-                if self.vectors.shape[1] > 2 * MOST_VECTORS:
-                    self._keep(self._most_useful(watched, np.ones(watched.shape[0]), MOST_VECTORS))
-            value = (self._start @ self.vectors).max()
+                if self.count > 2 * self._most:
+                    self._keep(self._most_useful(watched, np.ones(watched.shape[0]), self._most))
+            value = self._scores(self._start).max()
             best, stalled = max(best, value), 0 if value > best + 1e-4 * abs(value) else stalled + 1
-            if self.spent > seconds or stalled == 3 + len(self.vectors) // 100:
+            if self.spent > seconds or stalled == 3 + self.chain.size // 100:
                 break
         self.spent = 0
 
@@ -86,49 +91,74 @@ class BeliefSearch:
             self.spent += factored.cost(1, chain.num_actions) / 5
             if self.clock.stops_work():
                 break
-        self.vectors = values[..., 0]
-        self.qualities = factored.ahead(self.vectors, self.discount)  # [state, action, vector]
+        self.add(values[..., 0])
 
     def add(self, vectors: Float[np.ndarray, "nodes vectors"]) -> None:
-        self.vectors = np.hstack([self.vectors, vectors])
-        self.qualities = np.concatenate([self.qualities, self.factored.ahead(vectors, self.discount)], axis=2)
+        room = self._vectors.shape[1]
+        if (
+            count := self.count + vectors.shape[1]
+        ) > room:  # Room grows by half, since on a large model copying is the cost.
+            more = max(count - room, room // 2)
+            self._vectors = np.pad(self._vectors, ((0, 0), (0, more)))
+            self._qualities = np.pad(self._qualities, ((0, more), (0, 0), (0, 0)))
+        self._vectors[:, self.count : count] = vectors
+        self._qualities[self.count : count] = np.moveaxis(self.factored.ahead(vectors, self.discount), -1, 0)
+        self.count = count
+        self.spent += 1e-8 * vectors.shape[1] * (self.factored.reward.size + 0.1 * self._moves.nnz)
 
     def _restart(self) -> None:
         first = np.zeros(RUNS, int)
         self._place = self._start[first], np.ones(RUNS), self._draw_start(first, self.rng)
 
-    def _keep(self, vectors: np.ndarray) -> None:
-        self.vectors, self.qualities = self.vectors[:, vectors], np.take(self.qualities, vectors, axis=2)
+    def _keep(self, kept: np.ndarray) -> None:
+        """`kept` is in rising order."""
+        self._vectors[:, : len(kept)], self.count = self._vectors[:, kept], len(kept)
+        for place, vector in enumerate(kept):
+            self._qualities[place] = self._qualities[vector]
 
-    def _best(self, joint: sparse.csr_array, messages: np.ndarray) -> np.ndarray:
-        """For each row, the best of the offered actions together with the best vector to follow it."""
-        scores = self._times(joint, self.qualities.reshape(len(self.qualities), -1))
+    def _best(self, joint: sparse.csr_array, messages: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+        """For each row, the best of the offered actions with the best vector to follow it, as in `Choices`."""
+        states, column = np.unique(joint.indices, return_inverse=True)  # On a large model a belief has few of them.
+        table = np.take(self._qualities[: self.count] if among is None else self._qualities[among], states, axis=1)
+        self.spent += 4e-9 * table.size
+        rows = sparse.csr_array((joint.data, column, joint.indptr), (joint.shape[0], len(states)))
+        scores = self._times(rows, table.transpose(1, 2, 0).reshape(len(states), -1))
         scores.reshape(len(scores), self.chain.num_actions, -1)[~self.chain.offered[messages]] = -np.inf
         return scores.argmax(axis=1)
+
+    def _scores(self, beliefs: Beliefs) -> Float[np.ndarray, "beliefs vectors"]:
+        return self._times(beliefs, self._vectors)[:, : self.count]
 
     def _times(self, rows: sparse.csr_array, table: np.ndarray) -> np.ndarray:
         dense = rows.shape[0] * rows.shape[1]
         self.spent += 1e-9 * table.shape[1] * (min(0.1 * dense, 0.6 * rows.nnz) + 2 * rows.shape[0])
         return (rows.toarray() if dense < 6 * rows.nnz else rows) @ table
 
-    def _choices(self, beliefs: Beliefs) -> Choices:
-        """After a message that a belief rules out, it does what is best if nothing else is known."""
-        joint, belief, message = self.factored.by_message(sparse.vstack([self._anywhere, beliefs], format="csr"))
-        choices = np.tile(self.chain.offered.argmax(axis=1) * self.vectors.shape[1], (1 + beliefs.shape[0], 1))
-        best = self._best(joint, message)
-        choices[:, message[belief == 0]] = best[belief == 0]
+    def _choices(self, beliefs: Beliefs, among: np.ndarray | None = None) -> Choices:
+        """After a message that a belief rules out, it does what is best over all these beliefs, or else anywhere."""
+        pooled = sparse.csr_array(np.ones((1, beliefs.shape[0]))) @ beliefs
+        rows = [self._anywhere, pooled, beliefs]
+        joint, belief, message = self.factored.by_message(sparse.vstack(rows, format="csr"))
+        count = self.count if among is None else len(among)
+        choices = np.tile(self.chain.offered.argmax(axis=1) * count, (2 + beliefs.shape[0], 1))
+        best = self._best(joint, message, among)
+        for fallback in range(2):
+            choices[:, message[belief == fallback]] = best[belief == fallback]
         choices[belief, message] = best
-        return choices[1:]
+        return choices[2:]
 
     def _back_up(self, beliefs: Beliefs) -> None:
-        factored, choices = self.factored, self._choices(beliefs)
-        flat = self.qualities.reshape(len(self.qualities), -1)
-        made = factored.shows @ flat[factored.slot_state.reshape(-1, 1), choices.T[factored.slot_message]]
-        before, after = self._times(beliefs, self.vectors).max(axis=1), beliefs @ made
-        made = made[:, np.unique(after.argmax(axis=1)[after.max(axis=1) > before + 1e-7 * np.abs(before)])]
-        if made.size:
-            self.add(made)
-        self.spent += 6e-4 + 2e-9 * (flat.size + self.vectors.size) + factored.cost(1, RUNS) / 12
+        factored, choices = self.factored, np.unique(self._choices(beliefs), axis=0)
+        action, vector = np.divmod(choices.T, self.count)
+        entries = (vector * factored.reward.size + action)[factored.slot_message]
+        made = factored.shows @ np.take(
+            self._qualities, entries + factored.slot_state.reshape(-1, 1) * self.chain.num_actions
+        )
+        before, after = self._scores(beliefs).max(axis=1), beliefs @ made
+        better = np.unique(after.argmax(axis=1)[after.max(axis=1) > before + 1e-7 * np.abs(before)])
+        if len(better):
+            self.add(made[:, better])
+        self.spent += 1e-3 + 1.5e-8 * entries.size
 
     def _sample(self, guided: float, at_random: float) -> list[Step]:
         """The share `guided` of the runs sees the state. Their chances of a random action go up to `at_random`."""
@@ -139,7 +169,7 @@ class BeliefSearch:
             message = self._draw_message(node, rng)
             joint, belief, shown = self.factored.by_message(beliefs)
             joint = joint[shown == message[belief]]
-            action = self._best(joint, message) // self.vectors.shape[1]
+            action = self._best(joint, message) // self.count
             offered = self.chain.offered[message]
             action = np.where(
                 runs < guided * RUNS, np.where(offered, self._seeing[node], -np.inf).argmax(axis=1), action
@@ -168,7 +198,7 @@ class BeliefSearch:
 
     def _most_useful(self, beliefs: Beliefs, weight: np.ndarray, count: int) -> np.ndarray:
         """The vectors left by dropping, a few at a time, those whose beliefs lose least by taking their next best."""
-        scores = self._times(beliefs, self.vectors)
+        scores = self._scores(beliefs)
         kept = np.unique(scores.argmax(axis=1))
         while len(kept) > count:
             left = scores[:, kept]
@@ -185,9 +215,8 @@ class BeliefSearch:
         steps = [step for _ in range(3) for step in self._sample(guided=0, at_random=0)]
         beliefs = sparse.vstack([step.beliefs for step in steps], format="csr")
         weight = np.concatenate([step.weight for step in steps])
-        kept, before = self._most_useful(beliefs, weight, most), (self.vectors, self.qualities)
-        self._keep(np.roll(kept, -(self._start @ self.vectors[:, kept]).argmax()))  # The start's comes first.
-        takers = sum_by((beliefs @ self.vectors).argmax(axis=1), len(kept)) @ sparse.diags_array(weight)
-        choices = self._choices(sparse.csr_array(takers @ beliefs))
-        self.vectors, self.qualities = before
+        kept = self._most_useful(beliefs, weight, most)
+        kept = np.roll(kept, -self._scores(self._start)[0, kept].argmax())  # The start's comes first.
+        takers = sum_by(self._scores(beliefs)[:, kept].argmax(axis=1), len(kept)) @ sparse.diags_array(weight)
+        choices = self._choices(sparse.csr_array(takers @ beliefs), kept)
         return 1.0 * (choices.T.reshape(-1, 1) == np.arange(self.chain.num_actions * len(kept)))

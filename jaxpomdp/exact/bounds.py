@@ -32,7 +32,7 @@ def fully_observed_bound(
     seconds: float = 5.0,
     clock: Clock | None = None,
 ) -> float:
-    """It is a valid bound wherever it stops. The arguments are as for `best_policy`."""
+    """The best value if the state were seen. It is a bound wherever it stops. The arguments are `best_policy`'s."""
     model, goal = settled(model, objective, discount)
     return observed_bound(chain_of(without_memory(model), goal), Budget(seconds, clock)).value
 

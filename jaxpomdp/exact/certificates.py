@@ -44,6 +44,12 @@ def certify(
     It stops once the bound is within `gap` times (best - uniform) of the best policy known, or after `seconds`, with
     the best bound proven by then. Where the uniform policy is far worse than the best one's rewards are large, their
     size stands for that difference. The proof holds up to the solver's floating-point tolerances.
+
+    Args:
+        model: a `Model`.
+        objective, discount: by default the objective that suits the task.
+        gap, seconds: when to stop.
+        best: the best policy known. Without it a short search finds one.
     """
     if not (gap >= 0 and seconds > 0):
         raise ValueError(f"Certifying needs a gap of at least 0 and a positive time limit, not {gap} and {seconds}.")

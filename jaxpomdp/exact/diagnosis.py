@@ -17,7 +17,12 @@ def _cut_it(model: Model) -> str:
 
 
 def obstacle(model: Model, objective: Choice = None, discount: float | None = None) -> str | None:
-    """Why a learner's value on `model` would be no measure of it, with the remedy; or None."""
+    """Why a learner's value on `model` would be no measure of it, with the remedy; or None.
+
+    Args:
+        model: a `Model`.
+        objective, discount: by default the objective that suits the task.
+    """
     model, goal = settled(model, objective, discount)
     chain = chain_of(model, goal)
     rewards = chain.reward[chain.possible]

@@ -42,7 +42,7 @@ class Values(NamedTuple):
 
 
 def uniform_policy(model: Model) -> Float[np.ndarray, "messages actions"]:
-    """Equal chances for the actions that each message offers."""
+    """The table [message, action] with equal chances for the actions that each message of the model offers."""
     require_model(model)
     offered = np.ones((model.num_messages, model.num_actions)) if model.offered is None else model.offered
     return offered / offered.sum(axis=1, keepdims=True)
@@ -93,17 +93,30 @@ def value(model: Model, policy: ArrayLike, objective: Choice = None, discount: f
 
 
 def average_reward(model: Model, policy: ArrayLike) -> PerPolicy:
-    """The long-run reward per step from the start distribution, as a Cesàro limit."""
+    """The long-run reward per step from the start distribution, as a Cesàro limit.
+
+    Args:
+        model, policy: as for `value`.
+    """
     return value(model, policy, AVERAGE)
 
 
 def discounted_value(model: Model, policy: ArrayLike, discount: float | None = None) -> PerPolicy:
-    """E Σ γᵗ r_t from the start, with the first reward undiscounted. The default γ is the model's own."""
+    """E Σ γᵗ r_t from the start, with the first reward undiscounted. The default γ is the model's own.
+
+    Args:
+        model, policy: as for `value`.
+        discount: from 0 to below 1.
+    """
     return value(model, policy, "discounted", discount)
 
 
 def return_per_episode(model: Model, policy: ArrayLike) -> PerPolicy:
-    """The expected total reward of an episode. It can be infinite if the policy may never finish."""
+    """The expected total reward of an episode. It can be infinite if the policy may never finish.
+
+    Args:
+        model, policy: as for `value`.
+    """
     return value(model, policy, EPISODE)
 
 
@@ -113,7 +126,11 @@ def _limit(chain: Chain, policies: Policies, worth: Worth = None) -> Limit:
 
 
 def stationary_distribution(model: Model, policy: ArrayLike) -> Float[np.ndarray, "*policies states"]:
-    """P(s): the long-run share of steps in each state, from the start distribution."""
+    """P(s): the long-run share of steps in each state, from the start distribution.
+
+    Args:
+        model, policy: as for `value`.
+    """
     model = _holding(model, policy)
     chain = chain_of(model)
     to_states = _to_states(model, chain)
@@ -121,7 +138,11 @@ def stationary_distribution(model: Model, policy: ArrayLike) -> Float[np.ndarray
 
 
 def state_given_message(model: Model, policy: ArrayLike) -> Float[np.ndarray, "*policies messages states"]:
-    """P(s | m) in the long run. A message of probability 0 has a row of NaN."""
+    """P(s | m) in the long run. A message of probability 0 has a row of NaN.
+
+    Args:
+        model, policy: as for `value`.
+    """
     model = _holding(model, policy)
     chain = chain_of(model)
     to_states = _to_states(model, chain)
@@ -140,6 +161,9 @@ def values(model: Model, policy: ArrayLike) -> Values:
 
     If messages depend on the last action, V(s) averages over the messages that s shows in the long run, or over
     its first messages if it is transient.
+
+    Args:
+        model, policy: as for `value`.
     """
     model = _holding(model, policy)
     if isinstance(model, TracedModel) or is_traced(policy):
@@ -177,6 +201,9 @@ def gradient(
     For the average reward it is P(m) [Q(m, a) - V(m)] (Theorem 1), and with several closed classes it also counts how
     the policy changes the chance of ending in each. For an episode, its visits to m stand for P(m), and Q and V are
     the reward still to come.
+
+    Args:
+        model, policy, discount, objective: as for `value`. The answer has the policy's shape.
     """
     model, goal = settled(_holding(model, policy), objective, discount)
     chain = chain_of(model, goal)
@@ -190,6 +217,10 @@ def is_local_maximum(
     """The paper's test [11]: no entry of the gradient is above `tolerance` times the rewards that the policy meets.
 
     It is a first-order test, so a saddle point passes too.
+
+    Args:
+        model, policy, objective, discount: as for `value`.
+        tolerance: relative to those rewards.
     """
     model, goal = settled(_holding(model, policy), objective, discount)
     chain = chain_of(model, goal)

@@ -63,7 +63,7 @@ class Factored:
         entries = self.slot_state.size * self.chain.num_actions * size
         rows = (len(self.group_message) + 10 * self.chain.num_messages) * self.chain.num_actions * size**2
         links = (self.moves.nnz + self.shows.nnz) * (1 + size)
-        return 2e-4 + 1e-9 * count * (entries * (12 + 0.4 * size) + 3 * links + 3 * rows + 600 * len(self.slot_state))
+        return 2e-4 + 1e-9 * count * (entries * (20 + 0.4 * size) + 3 * links + 3 * rows + 600 * len(self.slot_state))
 
     def by_message(self, rows: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
         """Split distributions over nodes by their messages.
@@ -79,7 +79,9 @@ class Factored:
     def ahead(self, values: Float[np.ndarray, "nodes columns"], discount: float) -> np.ndarray:
         """r + γ P V as [state, action, column]."""
         following = (self.moves @ values).reshape(*self.reward.shape, -1)
-        return self.reward[..., None] + discount * following
+        following *= discount
+        following += self.reward[..., None]
+        return following
 
     def qualities(self, values: PerNode, discount: float) -> PerState:
         """U. A step that restarts the model clears the memory, whatever it writes."""
@@ -98,11 +100,11 @@ class Factored:
         """V."""
         return _summed(self.shows, qualities, grouped.swapaxes(2, 3))
 
-    def lasting_values(self, policies: Policies, discount: float, clock: Clock) -> PerNode:
+    def lasting_values(self, policies: Policies, discount: float, clock: Clock, most: int = RANKING_SWEEPS) -> PerNode:
         """V over several horizons, or over as many steps as are enough to rank the controllers."""
         grouped = self.grouped(policies)
         values = np.zeros((self.chain.size, *grouped.shape[1:3]))
-        for _ in range(min(RANKING_SWEEPS, int(5 / (1 - discount * self.chain.objective.discount)))):
+        for _ in range(min(most, RANKING_SWEEPS, int(5 / (1 - discount * self.chain.objective.discount)))):
             if not clock.stops_work():
                 values = self.values(self.in_slots(self.qualities(values, discount)), grouped)
         return values

@@ -31,7 +31,7 @@ from jaxpomdp.objectives import Choice, Objective
 from jaxpomdp.policy import with_memory_size
 
 # Shares of the effort. Growing to size k takes GROWING / k.
-MEMORYLESS, BELIEFS, SHRINKING, GROWING = 0.15, 0.25, 0.25, 0.25
+MEMORYLESS, BELIEFS, SHRINKING, GROWING = 0.12, 0.45, 0.25, 0.25
 SHRINKING_SIZES = (32, 26, 21, 18, 16, 14, 12, *range(10, 0, -1))
 STEPS, LEAST_STEPS = 80, 8  # Of an ascent.
 MOST_ASCENTS, LEADERS, MOST_PASSES = 512, 8, 3
@@ -206,16 +206,21 @@ class Search:
         leaders = np.reshape(leads, (-1, *self.chain.offered_with(size).shape))
         ranked = False
         for attempt in range(2 * (ascents > 0)):
-            count = int((0.35 * seconds / STEPS - cost(0)) / (cost(1) - cost(0)))
+            count = int((0.3 * seconds / STEPS - cost(0)) / (cost(1) - cost(0)))
             count = min(max(count, 1), ascents, max(1, 2**21 // np.prod(leaders.shape[1:])))
-            steps = min(STEPS, int(0.35 * seconds / cost(count)))
+            steps = min(STEPS, int(0.3 * seconds / cost(count)))
             if steps >= LEAST_STEPS // 2 and budget.spend(steps * cost(count)):
                 tables = self._starts(size, count, leaders, varied=attempt > 0)
                 slopes = self._exact_slopes(size) if exact else self._sweeps(tables)
-                tables = np.concatenate([leaders, ascend(slopes, tables, steps, self.clock)])
-                leaders, ranked = self._ranked(tables, exact)[: min(count, LEADERS)], True
+                tables = ascend(slopes, tables, steps, self.clock)
+                if isinstance(slopes, Sweeps):
+                    tables = tables[np.argsort(-self.chain.start @ slopes.values[..., 0], kind="stable")[:LEADERS]]
+                leaders, ranked = (
+                    self._ranked(np.concatenate([leaders, tables]), exact, seconds / 10)[: min(count, LEADERS)],
+                    True,
+                )
         if len(leaders) > 1 and not ranked:
-            leaders = self._ranked(leaders, exact)
+            leaders = self._ranked(leaders, exact, seconds / 10)
         if len(leaders):
             self._finish(leaders, budget)
 
@@ -232,14 +237,16 @@ class Search:
         offered = self.chain.offered_with(size)
         return 0.999 * tables + 0.001 * offered / offered.sum(axis=1, keepdims=True)
 
-    def _ranked(self, tables: Policies, exact: bool) -> Policies:
-        if self.clock.stops_work():
+    def _ranked(self, tables: Policies, exact: bool, seconds: float) -> Policies:
+        if len(tables) == 1 or self.clock.stops_work():
             return tables[::-1]  # The latest are the likeliest to be good.
         if exact:
             values = outcomes(self._exact_slopes(self.chain.memory_of(tables)).chain, tables).value
         else:
             bare, discount = without_floor(tables, 0.01), self._discount(SWEEP_DISCOUNT)
-            values = self.chain.start @ self._factored.lasting_values(bare, discount, self.clock)[..., 0]
+            affordable = int(6 * seconds / self._factored.cost(self.chain.memory_of(tables), len(tables)))
+            sweeps = max(affordable, STEPS // 2)
+            values = self.chain.start @ self._factored.lasting_values(bare, discount, self.clock, sweeps)[..., 0]
         return tables[np.argsort(-values, kind="stable")]
 
     def _finish(self, leaders: Policies, budget: Budget) -> None:
@@ -281,11 +288,13 @@ def best_policy(
     """The best stochastic policy that the search finds.
 
     Args:
+        model: a `Model`, with `with_memory` for a controller.
         discount, objective: what to maximise. By default the objective that suits the task.
         ascents: the most that run side by side. With 0, only the `starts` are improved.
         seconds: sizes the search by what it would take on a typical core. The clock plays no part.
         seed: for the starting points.
         starts: policies [..., message, action] to improve on as well. The result is no worse than any of them.
+        clock: can stop the search from outside.
     """
     model, goal = settled(model, objective, discount)
     size, ascents = model.memory_size, whole_number("ascents", ascents, least=0)

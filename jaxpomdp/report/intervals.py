@@ -125,6 +125,10 @@ def compare(study: Study, *, resamples: int = 2000, seed: int = 0) -> list[Conte
     Each resample draws seeds afresh within each model (stratified), and the same ones for all learners (paired).
     Where the learners ran different numbers of seeds, those that they share are used, and where they ran for
     different numbers of steps, the last step that all recorded. One model compares values, and several scores.
+
+    Args:
+        study: the results.
+        resamples, seed: of the bootstrap.
     """
     models = compared_models(study)
     if not models:

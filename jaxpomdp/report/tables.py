@@ -118,6 +118,11 @@ def task_table(study: Study) -> Table:
 
 
 def comparison_table(contenders: Sequence[Contender]) -> Table:
+    """A row for each learner and grid point, with its interquartile mean and its gap to the leader.
+
+    Args:
+        contenders: what `compare` gives.
+    """
     first = contenders[0]
     intervals = "" if math.isnan(first.value.low) else " (95%)"
     header = [

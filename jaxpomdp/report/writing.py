@@ -24,6 +24,11 @@ def write_report(study: Study, out: PathLike, formats: Sequence[str] = FORMATS) 
     """Write the figures in each format, the tables as Markdown and LaTeX, and the tidy CSV. Returns the files.
 
     If one of them would replace a file that is not as an earlier report left it, nothing is written.
+
+    Args:
+        study: the results.
+        out: a folder, which is made if need be.
+        formats: any of "png", "pdf" and "svg".
     """
     optional("matplotlib", "plot")
     folder, drawings, tables = Path(out), list(_drawings(study)), {"summary": summary_table(study)}

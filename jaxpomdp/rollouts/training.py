@@ -57,6 +57,11 @@ def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -
     """The run after `blocks` more of the learner's blocks, which may be a traced number.
 
     The default learner's block is 1,000 steps. That of the other built-in ones is a single step.
+
+    Args:
+        environment, learner: as given to `init`.
+        run: what `init` or `advance` gave.
+        blocks: how many.
     """
     ready, learners = _of_run(environment, learner, run), run.step[0].size
     width, on_cpu = loop.tile_width(*ready), jax.default_backend() == "cpu"
@@ -77,5 +82,9 @@ def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -
 
 
 def policies(environment: Any, learner: Any, run: Run) -> PerPair:
-    """The policies learned so far, as [learner, message, action]."""
+    """The policies learned so far, as [learner, message, action].
+
+    Args:
+        environment, learner, run: as for `advance`.
+    """
     return jnp.moveaxis(_of_run(environment, learner, run)[1].policy(run.learner), -1, 0)

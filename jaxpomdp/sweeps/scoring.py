@@ -78,7 +78,15 @@ class ExactScorer:
 
     def prepare(self) -> str | None:
         model, objective = self.problem.model, self.problem.objective
-        key = (model.hash, objective, model.states, model.terminal.tobytes(), model.must_end, model.memory_size)
+        key = (
+            model.hash,
+            objective,
+            model.states,
+            model.terminal.tobytes(),
+            model.must_end,
+            model.memory_size,
+            self._effort(),
+        )
         self.solution = _solutions.pop(key) if key in _solutions else exact.solve(self.problem, effort=self._effort())
         _solutions[key] = self.solution
         for old in list(_solutions)[:-4]:

@@ -96,7 +96,7 @@ def test_a_gymnasium_instance_is_learned_through_a_boolean_mask_and_closed():
     environment = jaxpomdp.from_gymnasium(task, lambda cell: cell > 7)
     result, model = (
         jaxpomdp.sweep(environment, seeds=2, steps=10_000, record_at=[]),
-        Model.from_gymnasium(task, lambda cell: cell > 7),
+        Model.from_gymnasium(task.env, lambda cell: cell > 7),
     )
     assert result.policy.shape == (2, 2, 4) and opened == []
     wanted = exact.return_per_episode(model, result.policy)

@@ -131,7 +131,12 @@ print("ranks", multihost_utils.process_allgather(jax.numpy.array(rank)).tolist()
 @pytest.mark.long
 def test_a_death_ends_a_distributed_job_and_a_script_finishes_it_with_the_bits_of_one_process(tmp_path, unbroken):
     port, line = free_port(), train(tmp_path, FOR_EVER, "--checkpoint-seconds", 0)
-    with started([*line, *named(port, 0)]) as first, started([*line, *named(port, 1)]) as second:
+    hasty = [
+        sys.executable,
+        "-c",
+        "from jaxpomdp.cli import distributed, main; distributed.HEARTBEAT_SECONDS = 8; main.main()",
+    ]
+    with started([*line, *named(port, 0)], hasty) as first, started([*line, *named(port, 1)], hasty) as second:
         wait_for(lambda: len(saved_steps(tmp_path)) == 2, first)
         first.kill()
         assert second.wait(200) != 0
@@ -162,7 +167,7 @@ def test_open_mpi_gives_the_bits_of_one(tmp_path, unbroken):
 @pytest.mark.long
 def test_a_dask_cluster_that_loses_a_worker_gives_the_bits_of_one_process(tmp_path, unbroken):
     dask = pytest.importorskip("distributed")
-    steps, options = 200_000, {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    steps, options = 400_000, {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
         dask.LocalCluster(n_workers=2, scheduler_kwargs={"dashboard": False}, **options) as cluster,
         dask.Client(cluster) as client,
@@ -180,7 +185,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_bits_of_one_process(tmp_pa
             seeds=SEEDS,
             steps=steps,
             out=tmp_path,
-            checkpoint_seconds=0,
+            checkpoint_seconds=0.03,
             executor=client.get_executor(),
             callback=kill_one,
         )
