@@ -61,9 +61,8 @@ def _arguments(coordinator: str | None, processes: int | None, process_id: int |
         raise ValueError(
             f"The ids of {processes} processes run from 0 to {processes - 1}, and this one's is {process_id}."
         )
-    if (
-        "OMPI_COMM_WORLD_RANK" in env and "OMPI_MCA_orte_hnp_uri" not in env
-    ):  # Open MPI 5, which JAX knows only by mpi4py.
+    # JAX knows Open MPI 5 only by mpi4py.
+    if "OMPI_COMM_WORLD_RANK" in env and "OMPI_MCA_orte_hnp_uri" not in env:
         if coordinator is None and "JAX_COORDINATOR_ADDRESS" not in env:
             optional("mpi4py", "mpi")
             arguments["cluster_detection_method"] = "mpi4py"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,8 @@ def _graph(argument: str, model: Model) -> tuple[policy_graph.Graph, int] | None
     graph = policy_graph.read(source, model)
     if node and int(node) not in graph.names:
         raise ValueError(f"{path} has no node {node} to start at.")
+    if not policy_graph.checked_against_alpha(model, graph):
+        warnings.warn(policy_graph.UNCHECKED, stacklevel=1)
     return graph, graph.names.index(int(node)) if node else 0
 
 

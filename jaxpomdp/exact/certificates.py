@@ -95,9 +95,8 @@ def _obstacle(chain: Chain) -> str | None:
     rarest_message = np.ones(chain.size)
     np.minimum.at(rarest_message, row_indices(chain.shown), chain.shown.data)
     chances = [chain.moves.data * rarest_message[chain.moves.indices], chain.start * rarest_message]
-    if (
-        not chain.time_limit and chain.objective.discount > 1 - 1e-3
-    ):  # Then a place that is rarely met can still decide.
+    # Without a short horizon, a place that is rarely met can still decide.
+    if not chain.time_limit and chain.objective.discount > 1 - 1e-3:
         limit = chain.limit(chain.weights(chain.uniform[None]), np.zeros((chain.size, 1)))
         chances.append(np.where(limit.occupancy > 0, limit.occupancy, limit.visits))
     if (least := min(part[part > 0].min(initial=1) for part in chances)) < FEASIBILITY:

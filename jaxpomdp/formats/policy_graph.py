@@ -8,12 +8,17 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from jaxpomdp.formats.source import Source, as_index, is_index, shown
+from jaxpomdp.formats.source import Source, as_index, is_index, shown, unpacked
 from jaxpomdp.models.model import Model, Outcomes, checked_model
 from jaxpomdp.models.rows import check_sizes, numbered, reached, table_reward
 
 NO_NODE = -1
 NO_NODE_WORDS = ("X", "x", "-", "-1")  # For a message that cannot follow the action.
+CONVERGED = 1e-4  # How far an alpha vector may be from its own backup, as a share of the largest entry.
+UNCHECKED = (
+    "There is no .alpha file beside the graph to check it by, so it is taken for one that has converged. After a "
+    "finite horizon pomdp-solve's links point into the epoch before, and this value is not its plan's."
+)
 
 
 class Graph(NamedTuple):
@@ -66,6 +71,35 @@ def read(source: Source, model: Model) -> Graph:
         np.array([entries[0] for _, entries in rows.values()]),
         np.array([[number[node] for node in entries[1:]] for _, entries in rows.values()]),
     )
+
+
+def checked_against_alpha(model: Model, graph: Graph) -> bool:
+    """Whether there is an .alpha file beside the graph. If so, each node's vector must be the backup of its links."""
+    path = unpacked(graph.source.path).with_suffix(".alpha")
+    if not path.is_file():
+        return False
+    source, nodes = Source.read(path), len(graph.names)
+    with source.blamed(None, "syntax"):
+        numbers = np.array(source.text.split(), float)
+    if len(numbers) != nodes * (1 + model.num_states) or max(graph.names) >= nodes:
+        cause = f"it needs an action and {model.num_states:,} values for each of the {nodes:,} nodes of its graph."
+        raise source.error(None, "wrong_count", cause)
+    vectors = numbers.reshape(nodes, -1)[graph.names, 1:]
+    moves, faults = _moves(model, graph)
+    paid = vectors.ravel() - (1.0 if model.discount is None else model.discount) * (moves @ vectors.ravel())
+    rewards, allowed = model.mean_reward[graph.action].ravel(), CONVERGED * np.abs(vectors).max()
+    # A model of costs may have its vectors in either sign.
+    signs = (1, -1) if model.values == "cost" else (1,)
+    if not any((np.abs(sign * paid - rewards)[~faults] <= allowed).all() for sign in signs):
+        plan = (
+            "" if model.values == "cost" else f", whose best is worth {(vectors @ model.start).max():.6g} at the start"
+        )
+        cause = (
+            f"its links do not give the vectors in {path.name}{plan}. After a finite horizon they point into the "
+            "epoch before, so the graph is no controller. Solve until it converges."
+        )
+        raise graph.source.error(None, "unsupported", cause)
+    return True
 
 
 def followed(model: Model, graph: Graph, start: int) -> tuple[Model, Float[np.ndarray, "1 2"]]:

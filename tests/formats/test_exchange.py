@@ -40,6 +40,22 @@ def test_the_public_graph_gives_its_expected_answers():
             evaluated(model, shared(f"formats/{name}"))
 
 
+def test_a_graph_of_a_finite_horizon_is_refused_by_its_alpha_vectors(tmp_path):
+    """Always listening for the tiger is worth -20, and after 20 epochs -20 (1 - 0.95²⁰)."""
+    graph, alpha = tmp_path / "tiger.pg", tmp_path / "tiger.alpha"
+    graph.write_text("0 0  0 0\n")
+    with pytest.warns(UserWarning, match="taken for one that has converged"):
+        assert evaluated("tiger", graph)["discounted_value"] == pytest.approx(-20)
+    alpha.write_text("0\r\n-20.00001 -19.99999\r\n\r\n")
+    assert evaluated("tiger", graph)["discounted_value"] == pytest.approx(-20)
+    alpha.write_text("0\n" + f"{-20 * (1 - 0.95**20)} " * 2)
+    with pytest.raises(ModelFileError, match=r"worth -12.83\d* at the start. After a finite horizon"):
+        evaluated("tiger", graph)
+    alpha.write_text("0\n-20\n")
+    with pytest.raises(ModelFileError, match="2 values for each of the 1 nodes"):
+        evaluated("tiger", graph)
+
+
 @pytest.mark.parametrize("nodes", [1, 5, 60])
 def test_a_graph_is_worth_what_its_dense_chain_is(tmp_path, nodes):
     T, O, R, start = random_arrays(nodes, sparsity=0.5)  # noqa: E741
