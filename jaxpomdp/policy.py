@@ -142,7 +142,7 @@ class Policy:
         return Policy.controller(smaller.reshape(len(messages) * names.size, -1), names, self.encoder)
 
     def save(self, path: PathLike) -> None:
-        """Write the policy as JSON, with only the memory states that it reaches. docs/formats.md has the format."""
+        """Write the policy as JSON, with only the memory states that it reaches. docs/controllers.md has the format."""
         if np.ndim(self.table) != 2:
             raise ValueError(f"A policy file holds one table, not an array of shape {np.shape(self.table)}.")
         policy = self.reduced()

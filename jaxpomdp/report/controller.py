@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxpomdp.policy import Policy
-from jaxpomdp.report.tables import Table
+from jaxpomdp.report.tables import Table, rounded
 from jaxpomdp.results.result import Result
 
 RARE = 0.01  # A row is left out if it occurs less than this share of what it would if all were as common.
@@ -39,24 +39,22 @@ class Controller(NamedTuple):
         likely = [a for a in np.argsort(-chances, kind="stable").tolist() if chances[a] >= min(UNLIKELY, chances.max())]
         return [(actions[action // size], action % size, chances[action]) for action in likely]
 
+    def _choices_text(self, row: int) -> str:
+        likely = self.choices(row)
+        texts = [f"{action} -> {written} ({rounded(chance, '.2f')})" for action, written, chance in likely]
+        others = np.sort(self.policy.table[row])[: -len(likely)].sum()
+        return ", ".join([*texts, f"others ({rounded(others, '.2f')})"] if others else texts)
+
     def table(self) -> Table:
         occurs = {row: "" if np.isnan(self.share[row]) else f"{100 * self.share[row]:.3g}%" for row in self.reached}
         if self.policy.memory == 1:
             rows = [
-                [self.policy.messages[row], text, *(f"{p:.3f}" for p in self.policy.table[row])]
+                [self.policy.messages[row], text, *(rounded(p, ".3f") for p in self.policy.table[row])]
                 for row, text in occurs.items()
             ]
             return Table(["message", "occurs", *self.policy.actions], rows)
         size, messages, _ = self.policy.names
-        rows = [
-            [
-                str(row % size),
-                messages[row // size],
-                text,
-                ", ".join("{} -> {} ({:.2f})".format(*choice) for choice in self.choices(row)),
-            ]
-            for row, text in occurs.items()
-        ]
+        rows = [[str(row % size), messages[row // size], text, self._choices_text(row)] for row, text in occurs.items()]
         return Table(["memory", "message", "occurs", "action -> next memory (probability)"], rows)
 
     def edges(self, most: int | None = None) -> dict[tuple[int, int], list[str]]:

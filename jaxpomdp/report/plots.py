@@ -23,6 +23,7 @@ from jaxpomdp.report.intervals import (
     median_interval,
     quantile,
 )
+from jaxpomdp.report.tables import rounded
 from jaxpomdp.results.result import Result
 from jaxpomdp.results.study import Study
 from jaxpomdp.storage.text import printable
@@ -183,7 +184,7 @@ def _heat_map(
         axis.set_ticks(range(0, len(names), every), names[::every], **AS_TYPED, **extra)
     if table.size <= MAX_NUMBERED_CELLS:
         for (row, column), value in np.ndenumerate(table):
-            text = f"{value:.2f}" if style else f"{value:.3g}"
+            text = rounded(value, ".2f" if style else ".3g")
             colour = "white" if np.asarray(image.norm(value)) > 0.6 else "black"
             ax.text(column, row, text, ha="center", va="center", color=colour, fontsize="small")
 

@@ -61,8 +61,19 @@ class Table(NamedTuple):
         return "\n".join([opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
 
 
+def rounded(number: float, form: str) -> str:
+    """With more digits where a form such as ".3f" would show 0 or 1 for what is neither.
+
+    Beside a large penalty, a weight of 0.0001 or a score of 0.9999 can mean that the whole reward is lost.
+    """
+    text = format(number, form)
+    if not form.endswith("f") or float(text) not in (0, 1) or number == 0 or math.isclose(number, 1, rel_tol=1e-13):
+        return text
+    return f"{number:.1g}" if float(text) == 0 else f"{number:.{math.ceil(-math.log10(abs(1 - number)))}f}"
+
+
 def with_interval(interval: Interval, form: str = ".5g") -> str:
-    value, low, high = (format(number, form) for number in interval)
+    value, low, high = (rounded(number, form) for number in interval)
     return value if math.isnan(interval.low) else f"{value} ({low} to {high})"
 
 

@@ -43,6 +43,7 @@ class Run(NamedTuple):
     step: Words  # The steps that each copy has taken, as the low and the high word.
     earned: CompensatedSum
     seen: Seen
+    classes: Any = None  # In a user's own loop: see `training.Classes`.
 
 
 def copies_of(learner: BlockLearner) -> int:

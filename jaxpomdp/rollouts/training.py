@@ -4,6 +4,7 @@
 learners, which never communicate. A learner's settings may be traced, and may have one value for each learner.
 """
 
+import dataclasses
 import numbers
 from typing import Any
 
@@ -21,6 +22,28 @@ from jaxpomdp.rollouts.settings import checked_setting, settings_of
 from jaxpomdp.rollouts.user_code import as_block_environment, as_block_learner, with_settings
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    """Those of the environment, the learner and their parts, as a part of a run's tree.
+
+    JAX takes the trees of two dataclasses with as many fields for equal. Without this, a user's `jit` would now and
+    then run the program that it compiled for another class.
+    """
+
+    environment: tuple[type, ...]
+    learner: tuple[type, ...]
+
+
+def _classes(holder: Any) -> tuple[type, ...]:
+    parts = (getattr(holder, field.name) for field in dataclasses.fields(holder)) if _is_dataclass(holder) else ()
+    return (type(holder), *(kind for part in filter(_is_dataclass, parts) for kind in _classes(part)))
+
+
+def _is_dataclass(value: Any) -> bool:
+    return dataclasses.is_dataclass(type(value))
+
+
 def _ready(environment: Any, learner: Any, learners: int, copies: int) -> tuple[BlockEnvironment, BlockLearner]:
     if hasattr(environment, "transitions") and not isinstance(environment, BlockEnvironment):
         raise TypeError("A model cannot be stepped as it is. Pass jaxpomdp.environment(model, objective).")
@@ -32,6 +55,11 @@ def _ready(environment: Any, learner: Any, learners: int, copies: int) -> tuple[
 
 
 def _of_run(environment: Any, learner: Any, run: Run) -> tuple[BlockEnvironment, BlockLearner]:
+    if run.classes.learner != _classes(learner):
+        raise ValueError(
+            f"This run was begun for another class of learner, or of part, than this {type(learner).__name__} has. "
+            "Pass the learner that `init` was given."
+        )
     *copies, learners = run.key[0].shape
     return _ready(environment, learner, learners, *copies or [1])
 
@@ -50,7 +78,8 @@ def init(environment: Any, learner: Any, key: jax.Array | int, learners: int, *,
     if isinstance(key, numbers.Integral):
         key = whole_number("The seed", key, least=0, most=2**64 - 1)
     seed = (jnp.uint32(key % 2**32), jnp.uint32(key >> 32)) if isinstance(key, int) else streams.words_of(key, ())
-    return loop.begin(*_ready(environment, learner, learners, copies), seed, jnp.arange(learners, dtype=jnp.uint32))
+    run = loop.begin(*_ready(environment, learner, learners, copies), seed, jnp.arange(learners, dtype=jnp.uint32))
+    return run._replace(classes=Classes(_classes(environment), _classes(learner)))
 
 
 def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -> Run:

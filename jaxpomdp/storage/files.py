@@ -15,9 +15,8 @@ PARTIAL = ".partial"
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Open a scratch file that replaces `path` once it is whole and on disk."""
-    scratch = Path(
-        f"{os.fspath(path)}.{uuid.uuid4().hex[:8]}{PARTIAL}"
-    )  # Machines that share a folder may share ids of processes.
+    # Machines that share a folder may share ids of processes.
+    scratch = Path(f"{os.fspath(path)}.{uuid.uuid4().hex[:8]}{PARTIAL}")
     try:
         with scratch.open("wb") as file:
             yield file

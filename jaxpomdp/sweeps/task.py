@@ -90,9 +90,8 @@ def _offset(model: Model) -> float:
     """It comes from the bulk of the rewards, whatever a few others are."""
     bulk = rewards = model.mean_reward[model.possible]
     distance = np.abs(rewards - np.median(rewards))
-    if (
-        not model.conventions.all_rewards_count and (differs := distance > 1e-12 * np.abs(rewards)).any()
-    ):  # By more than rounding.
+    differs = distance > 1e-12 * np.abs(rewards)  # By more than rounding.
+    if not model.conventions.all_rewards_count and differs.any():
         bulk = rewards[distance <= 1e3 * np.quantile(distance[differs], 0.1)]
     return float(bulk.min()) if np.abs(bulk).min() > FAR * np.ptp(bulk) > 0 else 0.0
 

@@ -7,7 +7,9 @@ from scipy import stats
 import jaxpomdp
 from jaxpomdp import Model, Study, report
 from jaxpomdp.learners import Default, Online
+from jaxpomdp.policy import Memory
 from jaxpomdp.report.controller import Controller
+from jaxpomdp.report.tables import rounded
 from tests.helpers import dense
 
 NAMES = ["$x_1$", "_[a]<b>", r"50% \frac&|"]
@@ -152,3 +154,12 @@ def test_the_labels_of_a_large_controller_do_not_overlap():
     figure.draw_without_rendering()
     boxes = [text.get_window_extent() for text in ax.texts if text.get_text()]
     assert len(boxes) == 17 and all(box.count_overlaps(boxes) == 1 and figure.bbox.contains(*box.p1) for box in boxes)
+
+
+def test_rounding_hides_no_weight_and_no_regret():
+    numbers = 0.0, 1.0, 0.25, 3e-5, -2e-4, 0.9996, 1 - 4e-10
+    texts = ["0.000", "1.000", "0.250", "3e-05", "-0.0002", "0.9996", "0.9999999996"]
+    assert [rounded(number, ".3f") for number in numbers] == texts
+    table = np.array([[0.9998, 0, 2e-4, 0], [1, 0, 0, 0]])
+    controller = Controller.of(jaxpomdp.Policy.controller(table, Memory(2, ("m",), ("safe", "ruin"))))
+    assert controller.table().rows[0][-1] == "safe -> 0 (0.9998), others (0.0002)"

@@ -393,3 +393,15 @@ def test_a_rollout_that_ends_in_an_episode_far_longer_than_the_others_has_no_err
     seed, index = (np.uint32(0), np.uint32(0)), jnp.arange(16, dtype="uint32")
     rollouts = jax.jit(assessment.follow)(environment, jnp.ones((1, 1, 16)), seed, index, 1, 1.0, 0.0)
     assert np.isinf(assessment.measured(jax.tree.map(np.asarray, rollouts), True).standard_error).all()
+
+
+def test_a_users_jit_tells_classes_with_the_same_fields_apart():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass(frozen=True)
+    class Twin(Fixed):
+        pass
+
+    first, second = (jaxpomdp.init(Corridor(), kind(0.3), 0, 2) for kind in (Fixed, Twin))
+    assert jax.tree.structure(first) != jax.tree.structure(second)  # So `jit` keeps a program for each.
+    with pytest.raises(ValueError, match="another class of learner"):
+        jaxpomdp.policies(Corridor(), Twin(0.3), first)
