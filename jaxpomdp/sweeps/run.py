@@ -34,8 +34,8 @@ class SweepWarning(UserWarning):
 def check(plan: Plan, out: Path | None) -> None:
     """Refuse what cannot be run, before any work is done."""
     is_distributed = distributed.rank_and_count()[1] > 1
-    if plan.task.environment.on_host and (out is not None or is_distributed or plan.options.executor):
-        raise ValueError("The state of this environment lives in Python objects: it cannot be checkpointed or split.")
+    if plan.task.environment.on_host and (is_distributed or plan.options.executor):
+        raise ValueError("The state of this environment lives in Python objects: it cannot be split among processes.")
     if is_distributed and (out is None or plan.options.executor):
         raise ValueError(
             "A run under jax.distributed needs `out`, a folder that all its machines share, and no executor."
@@ -78,6 +78,8 @@ def _lead(job: Job, processes: int) -> Result:
     """Search for the reference, see that every cohort is trained, and save the result."""
     plan, facts = job.plan, {"compile_seconds": 0.0}
     notes = [*(plan.task.problem.notes if plan.task.problem else ())]
+    if job.out is not None and plan.task.environment.on_host:
+        _warn(plan, "It lives in Python objects, so it has no checkpoints. Only the finished result is saved.")
     if plan.options.progress:
         search = ", and searching for the best policy to score against" if plan.task.problem else ""
         print(f"Compiling the learner{search}...", file=sys.stderr, flush=True)

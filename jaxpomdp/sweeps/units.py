@@ -57,7 +57,9 @@ class Job(NamedTuple):
         """Train the cohort to the end, or for about so many seconds. `pause` is called wherever it may raise."""
         with ThreadPoolExecutor(self.plan.layout.threads) as pool:
             tiles = Tiles(self.plan, first, self.count(first), memory.tile_width(self.plan, self.size), pool)
-            cohort = Cohort(tiles, self.scorer, self.out, self.identity)
+            # An environment that lives in Python objects has no checkpoint, so its folder gets only the result.
+            folder = None if self.plan.task.environment.on_host else self.out
+            cohort = Cohort(tiles, self.scorer, folder, self.identity)
 
             def progress(records: np.ndarray | None = None) -> Progress:
                 curve = list(cohort.history["curve"])

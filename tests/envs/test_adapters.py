@@ -104,14 +104,25 @@ def test_a_gymnasium_instance_is_learned_through_a_boolean_mask_and_closed():
     assert wanted.max() > 3 * exact.return_per_episode(model, exact.uniform_policy(model))
 
 
-def test_gymnasium_taxi_is_truncated_and_cannot_be_checkpointed(tmp_path):
+def test_gymnasium_taxi_is_truncated():
     name = max(name for name in gymnasium.registry if name.startswith("Taxi"))
     environment = jaxpomdp.from_gymnasium(name, lambda state: state // 20)
     steps = random_steps(environment, 450)
     assert not environment.outline.offered(25, 6)[0, 1]  # There is no going north from the top row.
     assert environment.num_messages == 25 and np.flatnonzero(steps.truncated).tolist() == [199, 399]
-    with pytest.raises(ValueError, match="cannot be checkpointed"):
-        jaxpomdp.sweep(environment, seeds=1, steps=10, out=tmp_path)
+
+
+@pytest.mark.long
+def test_a_gymnasium_run_keeps_its_result_and_no_checkpoint(tmp_path):
+    def sweep(mask):
+        return jaxpomdp.sweep(jaxpomdp.from_gymnasium("FrozenLake-v1", mask, 4), "online", 1, 10, out=tmp_path)
+
+    with pytest.warns(jaxpomdp.SweepWarning) as notes:
+        result = sweep(lambda cell: cell // 4)
+    assert any("no checkpoints" in str(note.message) for note in notes) and not list(tmp_path.glob("checkpoint*"))
+    np.testing.assert_array_equal(jaxpomdp.load_result(tmp_path).policy, result.policy)
+    with pytest.raises(ValueError, match="the model differs"):
+        sweep(lambda cell: cell % 4)
 
 
 @pytest.mark.parametrize("name", ["tiger", "4x3", "tmaze"])
