@@ -4,7 +4,7 @@ python -m scripts.scale
 """
 
 import argparse
-import os
+import contextlib
 import subprocess
 import sys
 import tempfile
@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import jaxpomdp
 from jaxpomdp.learners import Default
@@ -23,14 +24,17 @@ from jaxpomdp.sweeps.task import prepare
 
 
 def command(*arguments: object) -> tuple[float, float]:
-    """Seconds, and peak resident megabytes."""
-    started = time.perf_counter()
+    """Seconds, and peak resident megabytes. Those are sampled, since Linux counts the parent's in `ru_maxrss`."""
+    started, peak = time.perf_counter(), 0
     line = [sys.executable, "-m", "jaxpomdp", *map(str, arguments)]
-    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    process = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.01)
+    if process.returncode:
         raise RuntimeError(f"{' '.join(line)} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return time.perf_counter() - started, peak / 1e6
 
 
 def estimated(learners: int) -> float:

@@ -110,8 +110,8 @@ def test_actions_are_drawn_with_the_policys_probabilities(actions):
         assert_frequencies(np.bincount(searched, minlength=actions), policy[1] / policy[1].sum(dtype=float))
 
 
+@pytest.mark.long
 class TestProjection(chex.TestCase):
-    @pytest.mark.long
     @chex.variants(with_jit=True, without_jit=True)
     def test_it_equals_optaxs(self):
         rng = np.random.default_rng(0)
