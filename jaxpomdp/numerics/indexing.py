@@ -86,6 +86,11 @@ def sum_along(array: Array, axis: int) -> Array:
     return _folded(array, axis, jnp.add, jnp.sum)
 
 
+def count_of(flags: Array) -> Array:
+    """How many are true along the first axis, in float32."""
+    return sum_along(flags.astype(jnp.float32), 0)[0]
+
+
 def table_sum(table: Array, axis: int = 0) -> Array:
     """The sum over messages and actions, which are this axis and the next."""
     return sum_along(sum_along(table, axis + 1), axis).squeeze((axis, axis + 1))
@@ -93,6 +98,10 @@ def table_sum(table: Array, axis: int = 0) -> Array:
 
 def largest(array: Array, axis: int) -> Array:
     return _folded(array, axis, jnp.maximum, jnp.max)
+
+
+def smallest(array: Array, axis: int) -> Array:
+    return _folded(array, axis, jnp.minimum, jnp.min)
 
 
 def where(chosen: Array, these: Tree, others: Tree) -> Tree:

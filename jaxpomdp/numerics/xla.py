@@ -91,6 +91,14 @@ def index_to_gather(function: Callable[[], Output]) -> Output:
     return function() if HAS_AVX_512 else own_loop(function)
 
 
+def as_table(constants: np.ndarray, shape: tuple[int, ...]) -> Any:
+    """The constants, broadcast to `shape` where LLVM cannot see them.
+
+    If it sees that each column has its own, it writes other code for each, and shuffles the rows apart to run it.
+    """
+    return jax.lax.optimization_barrier(jax.numpy.broadcast_to(constants, shape)) if target() == "tiles" else constants
+
+
 def if_any(chosen: jax.Array, change: Callable[[], Output], otherwise: Output) -> Output:
     """change(), which must leave all but the `chosen` learners as they are, so that it can be skipped if none is."""
     return change() if for_gpu() else jax.lax.cond(chosen.any(), change, lambda: otherwise)

@@ -1,6 +1,7 @@
 """One pure loop of an environment and a learner, for a trailing axis of learners."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpomdp.numerics import streams, xla
-from jaxpomdp.numerics.indexing import Bits, PerLearner, gather, in_range
+from jaxpomdp.numerics.indexing import Bits, PerLearner, gather, in_range, largest, smallest
 from jaxpomdp.numerics.streams import Noise, Purpose, Words
 from jaxpomdp.numerics.sums import CompensatedSum
 from jaxpomdp.protocols import Actor, BlockEnvironment, BlockLearner, Flag, State, Transition, declares
@@ -133,12 +134,23 @@ def _reshaped(run: Run, axes: int, lanes: tuple[int, ...]) -> Run:
 
 def _tallied(run: Run, steps: Transition) -> Run:
     """The run with these steps counted, whatever their leading axes."""
-    rewards, done = (jnp.reshape(column, (-1, *run.step[0].shape)) for column in (steps.reward, steps.done))
-    lowest, highest, ended = run.seen
-    seen = Seen(
-        jnp.minimum(lowest, rewards.min(axis=0)), jnp.maximum(highest, rewards.max(axis=0)), ended | done.any(axis=0)
-    )
-    return run._replace(earned=run.earned.plus(rewards.sum(axis=0)), seen=seen)
+    learners, lanes = run.step[0].shape, run.key[0].shape
+
+    def extreme(which: Callable[[Array, int], Array], so_far: Array, column: Array) -> Array:
+        """Over the steps first, so that the lanes stay in vectors, and then over the copies."""
+        of_lanes = which(jnp.reshape(column, (-1, *lanes)), 0)
+        return which(jnp.concatenate([so_far[None], of_lanes.reshape(-1, *learners)]), 0)[0]
+
+    def seen() -> Seen:
+        lowest, highest, ended = run.seen
+        return Seen(
+            extreme(smallest, lowest, steps.reward),
+            extreme(largest, highest, steps.reward),
+            extreme(largest, ended, steps.done),
+        )
+
+    earned = run.earned.plus(jnp.reshape(steps.reward, (-1, *learners)).sum(axis=0))
+    return run._replace(earned=earned, seen=xla.one_kernel(seen))
 
 
 def _step(environment: BlockEnvironment, act: Actor, checked: bool, here: Here, noise: Noise) -> tuple[Here, Any]:

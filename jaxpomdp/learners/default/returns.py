@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxpomdp.numerics.backward import summed_backward
-from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, pick, sum_along, table_sum
-from jaxpomdp.numerics.xla import one_kernel
+from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, count_of, pick, sum_along, table_sum
+from jaxpomdp.numerics.xla import as_table, one_kernel
 from jaxpomdp.protocols import Transition
 
 HORIZONS = 5  # With the three other sums, a step's row is one vector of eight numbers.
@@ -54,6 +54,7 @@ def walked_back(rule: Rule, block: Transition, episodic: bool) -> tuple[Array, A
     # A row has w r + tail for each horizon, and then the step's share of the trace, its reward and a 1.
     is_return, is_trace, is_reward, is_count = np.eye(4, dtype=np.float32)[:, [0] * HORIZONS + [1, 2, 3]]
     decay = jnp.stack([*rule.discounts, longest, 0 * longest, 0 * longest], axis=-1)
+    is_return, is_reward, is_count = (as_table(column, decay.shape) for column in (is_return, is_reward, is_count))
     of_value = is_return * (1 - decay)
 
     def terms(steps: tuple, pair: Array) -> tuple:
@@ -80,8 +81,7 @@ def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Arra
     first, columns = summed or walked_back(rule, block, episodic)
     centre = _centre(rule, block)
     steps = jnp.full_like(centre, len(block.reward))
-    ticks = jnp.sum(block.done, axis=0, dtype=jnp.float32) if episodic else steps
-    above, opening = jnp.sum(block.reward > centre, axis=0, dtype=jnp.float32), pick(rule.baseline, block.message[0])
+    opening = pick(rule.baseline, block.message[0])
 
     def named() -> BlockSums:
         passed = rule.weights * columns[-2]
@@ -94,8 +94,8 @@ def block_sums(rule: Rule, block: Transition, episodic: bool, summed: tuple[Arra
             kept=first[..., HORIZONS],
             passed=table_sum(passed) + steps * (centre - rule.centre),
             steps=steps,
-            ticks=ticks,
-            above=above,
+            ticks=count_of(block.done) if episodic else steps,
+            above=count_of(block.reward > centre),
         )
 
     return one_kernel(named)  # One kernel compiles sooner than ten.
