@@ -38,13 +38,11 @@ class SwitchedExploration(Exploration):
 
 @part
 class SwitchedHorizon(Horizon):
-    by_row: float = 1.0
-    by_table: float = 1.0
+    by_evidence: float = 1.0
     by_wait: float = 1.0
 
     def earned(self, state: Any, clock: Any) -> Any:
-        of_row, of_table = super().earned(state, clock)
-        return of_row * self.by_row, of_table * self.by_table
+        return super().earned(state, clock) * self.by_evidence
 
     def trust(self, state: Any, clock: Any, above: Any) -> Any:
         return super().trust(state, clock, jnp.where(self.by_wait, above, 1))
@@ -99,8 +97,7 @@ VARIANTS: dict[str, dict[str, float]] = {
     "Keeping exploration out of returns": {"ascent.weighs": 0},
     "The baselines V and R": {"ascent.critic.rate": 0},
     "Horizons above 100": {"ascent.horizon.ratio": 2.7},
-    "A row's evidence for a horizon": {"ascent.horizon.by_row": 0},
-    "The table's evidence": {"ascent.horizon.by_table": 0},
+    "Evidence for a horizon": {"ascent.horizon.by_evidence": 0},
     "Doubt of long horizons": {"ascent.horizon.doubt": 0},
     "A first horizon without evidence": {"ascent.horizon.first": 1},
     "Keeping that while rewards are rare": {"ascent.horizon.by_wait": 0},
@@ -115,14 +112,14 @@ VARIANTS: dict[str, dict[str, float]] = {
     "More trials when unpaid, or with memory": {"most": Trials.share},
     "A margin to win": {"win": 0},
     "An age to win": {"proof": 0},
-    "Dropping the champion's like": {"distinct": 0},
+    "Dropping the champion's like": {"distinct": -1},
     "Sparse graphs": {"challengers.graphs": 0},
 }
 
 
 def table(sizes: Sizes) -> None:
     """A score counts as at least -1, so that one seed cannot outweigh all others. All rows run the same seeds."""
-    seeds, lengths = max(1, sizes.seeds // 7), [sizes.steps(1e4), sizes.steps(1e6)]
+    seeds, lengths = max(1, sizes.seeds // 4), [sizes.steps(1e4), sizes.steps(1e6)]
     usual = {name: value for name, (_, value) in settings_of(SWITCHED).items()}
     lanes = {
         name: np.repeat([variant.get(name, usual[name]) for variant in VARIANTS.values()], seeds) for name in usual

@@ -129,7 +129,7 @@ def test_the_critics_gradient_is_unbiased_whatever_its_baseline():
 @pytest.mark.long
 def test_a_horizon_is_trusted_by_one_rows_clear_evidence_and_so_is_every_shorter_one():
     gradients = np.random.default_rng(0).normal(size=(200, 5, 3, 2))
-    gradients[:, :, 2] *= 1000  # An idle row, whose noise drowns the table's evidence.
+    gradients[:, :, 2] *= 1000  # An idle row, whose noise must not drown the others' evidence.
     gradients[::2] = -gradients[1::2]
     gradients[:, 3, 0] += [1, -1]
     horizon = Horizon(first=1)

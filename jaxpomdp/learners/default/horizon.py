@@ -40,8 +40,8 @@ class Horizon:
     Each rung adds an increment d to the gradient: what the shorter horizon
     misses, and noise. Over the n blocks in the window, with signal = (Σ d)² and noise = Σ d² - signal / (n + `doubt`),
         trust = 1 - `doubt` · noise / signal,
-    where both are summed over a row, or over the whole table if that gives more. An increment has at least the trust
-    of any longer one, so a short horizon never decides against clear evidence from a long one.
+    where both are summed over a row alone, so that idle rows cannot drown the one that knows. An increment has at least
+    the trust of any longer one, so a short horizon never decides against clear evidence from a long one.
 
     Evidence takes time, and a short horizon can lead into a corner meanwhile. So a horizon of `first` / (1 + t) is
     trusted without any, and so is the mean wait for a reward above R, up to `first`.
@@ -76,20 +76,18 @@ class Horizon:
     def update(self, state: Recent, gradients: PerHorizonAndPair, clock: Clock) -> Recent:
         return state.plus(Evidence(gradients[1:], sum_along(gradients[1:] ** 2, 2)), clock.turned)
 
-    def earned(self, state: Recent, clock: Clock) -> tuple[Array, Array]:
-        """The trust in each increment by the evidence of each row, and by that of the whole table."""
+    def earned(self, state: Recent, clock: Clock) -> Array:
+        """Each row's trust in each increment, by its evidence alone."""
         blocks = clock.remembered
         signal = sum_along((state.total.sums / blocks) ** 2, 2)
         surplus = signal - self.doubt * (state.total.squares / blocks**2 - signal / (blocks + self.doubt))
-        return ratio_or_zero(surplus, signal), ratio_or_zero(sum_along(surplus, 1), sum_along(signal, 1))
+        return ratio_or_zero(surplus, signal)
 
     def trust(self, state: Recent, clock: Clock, above: PerLearner) -> Trust:
         """The weight of each entry of the gradients, from 0 to 1. `above` is the share of steps that pay over R."""
         unproven = jnp.maximum(self.first / (1 + clock.time), 1 / jnp.maximum(above, 1 / self.first))
         rungs = jnp.where(self.fixed > 0, HORIZONS, jnp.log(unproven) / jnp.log(self._ratio(clock)))
-        trusts = [
-            jnp.maximum(earned, rungs - rung) for rung, earned in enumerate(jnp.maximum(*self.earned(state, clock)))
-        ]
+        trusts = [jnp.maximum(earned, rungs - rung) for rung, earned in enumerate(self.earned(state, clock))]
         for rung in reversed(range(len(trusts) - 1)):
             trusts[rung] = jnp.maximum(trusts[rung], trusts[rung + 1])
         return jnp.clip(jnp.stack([jnp.ones_like(trusts[0]), *trusts]), 0, 1)
