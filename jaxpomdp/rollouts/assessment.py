@@ -10,7 +10,7 @@ from scipy import special
 
 from jaxpomdp import estimators, simplex
 from jaxpomdp.numerics import jackknife, streams, xla
-from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, largest, pick, sum_along
+from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, largest, pick, running_largest, sum_along
 from jaxpomdp.numerics.jackknife import STRETCHES
 from jaxpomdp.numerics.streams import Purpose, Words
 from jaxpomdp.numerics.sums import Sums
@@ -74,7 +74,7 @@ def follow(
         (state, step, trace), found = carry
         state, steps = loop.sample(environment, lambda bits, message: choose(bits[0], message), state, key, step, BLOCK)
         if environment.has_episodes:
-            found = _with_episodes(found, steps)
+            found = xla.one_kernel(lambda: _with_episodes(found, steps))
         warming = number < 0
         offset = xla.if_any(warming, lambda: jnp.where(warming, _middle(steps.reward), found.offset), found.offset)
         centred = steps.reward - offset
@@ -115,7 +115,7 @@ def _with_episodes(found: Rollouts, steps: Transition) -> Rollouts:
     terminated = (done & ~steps.truncated).sum(axis=0, dtype=jnp.float32)
     added = Tally((ends > 0) * going.reward + before, (ends > 0) * going.steps + last, terminated, ends)
     ended_at = jnp.concatenate([-going.steps[None], jnp.where(done, time, -jnp.inf)])
-    lengths = jnp.where(done, time - jax.lax.associative_scan(jnp.maximum, ended_at)[:-1], 0)
+    lengths = jnp.where(done, time - running_largest(ended_at)[:-1], 0)
     return found._replace(
         finished=Tally(*map(jnp.add, found.finished, added)),
         unfinished=going._replace(
