@@ -13,7 +13,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -55,9 +55,12 @@ def rocks(size: int, count: int) -> Model:
 
     start = {((0, size // 2), good, "none"): 2.0**-count for good in range(2**count)}
     actions = [*MOVES, "sample", *range(count)]
-    return Model.from_functions(
-        start, actions, step, lambda state: state[2] if state else "none", name=f"rocks:{size},{count}"
-    )
+
+    def observe(state: tuple | None) -> Hashable:
+        """What a check said, or else the place, as in the public files."""
+        return "end" if state is None else state[0] if state[2] == "none" else state[2]
+
+    return Model.from_functions(start, actions, step, observe, name=f"rocks:{size},{count}")
 
 
 def paynt_value(python: str, source: str, model: Model, seconds: int) -> str:

@@ -329,6 +329,7 @@ def plot_controller(found: Any, ax: "Axes | None" = None) -> "Axes":
     ]
     if hidden := sum(map(len, edges.values())) - len(lines):
         lines.append(f"and {hidden:,} rarer ones")
+    lines.insert(0, "memory   message: action (chance)")
     fontsize = min(9, height / (1.25 * len(lines)), 0.48 * width / (0.6 * max(map(len, lines))))
     ax.text(1.45, 0, "\n".join(lines), ha="left", va="center", fontsize=fontsize, **AS_TYPED)
     return ax
