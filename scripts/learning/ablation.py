@@ -112,14 +112,16 @@ VARIANTS: dict[str, dict[str, float]] = {
     "More trials when unpaid, or with memory": {"most": Trials.share},
     "A margin to win": {"win": 0},
     "An age to win": {"proof": 0},
+    "Dropping the hopeless": {"hope": NEVER},
     "Dropping the champion's like": {"distinct": -1},
+    "A challenger's head start": {"challengers.head_start": 0},
     "Sparse graphs": {"challengers.graphs": 0},
 }
 
 
 def table(sizes: Sizes) -> None:
     """A score counts as at least -1, so that one seed cannot outweigh all others. All rows run the same seeds."""
-    seeds, lengths = max(1, sizes.seeds // 4), [sizes.steps(1e4), sizes.steps(1e6)]
+    seeds, lengths = max(1, sizes.seeds // 5), [sizes.steps(1e4), sizes.steps(1e6)]
     usual = {name: value for name, (_, value) in settings_of(SWITCHED).items()}
     lanes = {
         name: np.repeat([variant.get(name, usual[name]) for variant in VARIANTS.values()], seeds) for name in usual

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxpomdp import simplex
+from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.numerics import streams
 from jaxpomdp.numerics.indexing import Bits, PerMessage, PerPair, one_hot, sum_along, table_sum
 
@@ -16,6 +17,8 @@ from jaxpomdp.numerics.indexing import Bits, PerMessage, PerPair, one_hot, sum_a
 class Challengers:
     """A challenger takes one random action in each row: it starts at a random corner.
 
+    Its steps are as long as if it were `head_start` blocks older, so that the first one does not undo that start.
+
     With memory, it writes its memory by a sparse graph. A memory that is written at random tells nothing, so no
     gradient leads from there to reading it. Let c = min(M P, 1) say how common a message is. With chance c it keeps
     the memory, and otherwise writes a random state. The share 1 - c of its actions is uniform, so that it soon learns
@@ -23,6 +26,8 @@ class Challengers:
     """
 
     fusable = True
+
+    head_start: Setting = setting(16.0)
 
     def draw(self, champion: PerPair, visits: PerMessage, uniform: PerPair, memory: int, seed: Bits) -> PerPair:
         """`visits` are the champion's, and `uniform` is over the offered actions."""

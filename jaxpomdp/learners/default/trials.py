@@ -51,7 +51,7 @@ class Trials(Blockwise):
     A challenger is reviewed whenever its age has doubled. With its lead in standard errors, it
         replaces the champion   if the lead is above `win`, and it is `proof` times as old as the run;
         goes on                 if the lead is above 1;
-        is dropped              if the two policies are within `distinct` of each other;
+        is dropped              if it is below -`hope`, or the two policies are within `distinct` of each other;
         and otherwise goes on by the toss of a coin.
     So trials of all lengths get about the same time, and nothing need know how long a climb takes. Among
     the many young challengers some lead by luck, or have not yet met their rare losses. The age keeps those out.
@@ -71,6 +71,7 @@ class Trials(Blockwise):
     most: Setting = setting(0.75, low=0.01, high=0.99)
     win: Setting = setting(2.0)
     proof: Setting = setting(0.02)
+    hope: Setting = setting(7.0)
     distinct: Setting = setting(0.15, high=1)
     idle: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})  # See `early`.
 
@@ -161,7 +162,7 @@ class Trials(Blockwise):
 
     def _challenger(self, champion: PerPair, visits: PerMessage, blocks: PerLearner, seed: Bits) -> Contestant:
         policy = self.challengers.draw(champion, visits, self.uniform(*champion.shape), self.outline.memory, seed)
-        clock = Clock.start(blocks, jnp.zeros_like(blocks))
+        clock = Clock.start(blocks, jnp.zeros_like(blocks) + self.challengers.head_start)
         return _with_trace(Contestant(self._ascent.starting_at(policy, clock), record.empty(blocks)), None)
 
     def _verdict(self, challenger: Contestant, champion: Contestant, policy: PerPair, seed: Bits) -> tuple[Flag, Flag]:
@@ -175,7 +176,8 @@ class Trials(Blockwise):
         distances = sum_along(jnp.abs(policy - self._ascent.policy(champion.ascent)), 1)[:, 0] / 2
         distance = ratio_or_zero(sum_along(visits * distances, 0), sum_along(visits, 0))[0]
         heads = streams.scrambled(~seed) % 2 == 0
-        return wins, ~wins & measured & ((lead > error) | (distance > self.distinct) & heads)
+        hopeful = (lead > -self.hope * error) & (distance > self.distinct)
+        return wins, ~wins & measured & ((lead > error) | hopeful & heads)
 
     def _share(self, champion: Contestant, won: PerLearner, blocks: PerLearner, steps_per_block: int) -> PerLearner:
         eagerness = jnp.sqrt(jnp.minimum(jnp.maximum(self.patience / steps_per_block, won) / blocks, 1))
