@@ -49,7 +49,7 @@ def design(sizes: Sizes) -> None:
 
 def copies(sizes: Sizes) -> None:
     def both_ways(task: Task) -> tuple[Scored, Scored]:
-        with_copies = scored(task, Default(), min(sizes.seeds, 4), [sizes.steps(1e8)], copies=128)
+        with_copies = scored(task, Default(), min(sizes.seeds, 16), [sizes.steps(1e8)], copies=128)
         return with_copies, scored(task, Default(), min(sizes.seeds, 32), [sizes.steps(1e7)])
 
     named = [("4x3", 2), ("hallway.pomdp", 1), ("hallway2.pomdp", 1)]

@@ -86,9 +86,16 @@ def test_memory_carries_the_sign_down_a_corridor(length, steps):
 
 
 def test_copies_do_not_keep_trials_from_finding_a_use_of_memory():
-    """About 94% of the seeds succeed, with a standard error of 2% here."""
-    result = trained(jaxpomdp.with_memory(jaxpomdp.load("tmaze:10"), 2), copies=16)
-    assert (result.value > 0.95 * 4 * 0.9**11).mean() > 0.85
+    """About 89% of the seeds succeed, with a standard error of 1.4% here."""
+    result = trained(jaxpomdp.with_memory(jaxpomdp.load("tmaze:10"), 2), seeds=512, copies=16)
+    assert (result.value > 0.95 * 4 * 0.9**11).mean() > 0.82
+
+
+@pytest.mark.slow
+def test_many_copies_do_not_stall_at_a_local_maximum():
+    """The best is worth 0.0986, and the hill beside it 0.078."""
+    result = trained(jaxpomdp.with_memory(jaxpomdp.load("4x3"), 2), steps=10**8, seeds=48, copies=128)
+    assert (result.value > 0.095).mean() > 0.75
 
 
 @pytest.mark.parametrize("family", [{"stay": 0.9}, slow({"states": 24, "messages": 6, "reach": 2, "stay": 0.5})])

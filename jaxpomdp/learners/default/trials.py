@@ -176,7 +176,9 @@ class Trials(Blockwise):
         distances = sum_along(jnp.abs(policy - self._ascent.policy(champion.ascent)), 1)[:, 0] / 2
         distance = ratio_or_zero(sum_along(visits * distances, 0), sum_along(visits, 0))[0]
         heads = streams.scrambled(~seed) % 2 == 0
-        hopeful = (lead > -self.hope * error) & (distance > self.distinct)
+        # Copies shrink the error without giving a challenger more turns to climb, so its lag is judged as without them.
+        longer = self._review_blocks(policy) * self.steps_per_block(policy) / REVIEW_STEPS
+        hopeful = (lead > -self.hope * math.sqrt(longer) * error) & (distance > self.distinct)
         return wins, ~wins & measured & ((lead > error) | hopeful & heads)
 
     def _share(self, champion: Contestant, won: PerLearner, blocks: PerLearner, steps_per_block: int) -> PerLearner:
