@@ -86,9 +86,9 @@ def sum_along(array: Array, axis: int) -> Array:
     return _folded(array, axis, jnp.add, jnp.sum)
 
 
-def count_of(flags: Array) -> Array:
+def count_of(flags: Array | bool) -> Array:
     """How many are true along the first axis, in float32."""
-    return sum_along(flags.astype(jnp.float32), 0)[0]
+    return sum_along(jnp.asarray(flags, jnp.float32), 0)[0]
 
 
 def table_sum(table: Array, axis: int = 0) -> Array:

@@ -136,7 +136,7 @@ def _tallied(run: Run, steps: Transition) -> Run:
     """The run with these steps counted, whatever their leading axes."""
     learners, lanes = run.step[0].shape, run.key[0].shape
 
-    def extreme(which: Callable[[Array, int], Array], so_far: Array, column: Array) -> Array:
+    def extreme(which: Callable[[Array, int], Array], so_far: Any, column: Any) -> Array:
         """Over the steps first, so that the lanes stay in vectors, and then over the copies."""
         of_lanes = which(jnp.reshape(column, (-1, *lanes)), 0)
         return which(jnp.concatenate([so_far[None], of_lanes.reshape(-1, *learners)]), 0)[0]
