@@ -88,7 +88,7 @@ def test_a_grid_point_equals_its_own_sweep(gridded):
 @pytest.mark.long
 def test_a_grid_compiles_once(gridded):
     with compilations() as compiled:
-        jaxpomdp.sweep("4x3", Default(floor=[0.01, 0.02, 0.1]), seeds=100, steps=1000, seed=5)
+        jaxpomdp.sweep("4x3", Default(floor=[0.01, 0.02, 0.1]), seeds=100, steps=STEPS, seed=5)
     assert [name for name in compiled if "advance" in name] == []
     with compilations() as compiled:
         jaxpomdp.sweep("random:states=7,messages=2", "online", 1, 10, test_steps=0)
