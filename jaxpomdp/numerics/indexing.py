@@ -108,7 +108,7 @@ def running_largest(array: Array) -> Array:
     """Along the first axis. A GPU takes a tree of a few launches. On a CPU one loop compiles far sooner."""
     if xla.for_gpu():
         return jax.lax.associative_scan(jnp.maximum, array)
-    return xla.one_kernel(lambda: jax.lax.scan(lambda most, row: (jnp.maximum(most, row),) * 2, array[0], array)[1])
+    return jax.lax.scan(lambda most, row: (jnp.maximum(most, row),) * 2, array[0], array)[1]
 
 
 def where(chosen: Array, these: Tree, others: Tree) -> Tree:

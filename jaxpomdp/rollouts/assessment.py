@@ -10,7 +10,7 @@ from scipy import special
 
 from jaxpomdp import estimators, simplex
 from jaxpomdp.numerics import jackknife, streams, xla
-from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, largest, pick, running_largest, sum_along
+from jaxpomdp.numerics.indexing import Bits, PerLearner, PerPair, count_of, largest, pick, running_largest, sum_along
 from jaxpomdp.numerics.jackknife import STRETCHES
 from jaxpomdp.numerics.streams import Purpose, Words
 from jaxpomdp.numerics.sums import Sums
@@ -110,9 +110,9 @@ def _with_episodes(found: Rollouts, steps: Transition) -> Rollouts:
     """An episode counts once it has ended."""
     time = jnp.arange(1.0, len(steps.reward) + 1, dtype=jnp.float32)[:, None]
     done, going = jnp.broadcast_to(steps.done, steps.reward.shape), found.unfinished
-    last, ends = (time * done).max(axis=0), done.sum(axis=0, dtype=jnp.float32)
+    last, ends = (time * done).max(axis=0), count_of(done)
     before, after = (jnp.where(side, steps.reward, 0).sum(axis=0) for side in (time <= last, time > last))
-    terminated = (done & ~steps.truncated).sum(axis=0, dtype=jnp.float32)
+    terminated = count_of(done & ~steps.truncated)
     added = Tally((ends > 0) * going.reward + before, (ends > 0) * going.steps + last, terminated, ends)
     ended_at = jnp.concatenate([-going.steps[None], jnp.where(done, time, -jnp.inf)])
     lengths = jnp.where(done, time - running_largest(ended_at)[:-1], 0)
