@@ -47,6 +47,7 @@ def test_learning_measures_against_the_known_best(script):
     printed = script("learning", "--seeds 2 --shrink 1000 held design ablation")
     assert list(map(number, cells(printed, "4x3")[2:4])) == pytest.approx([-0.04907, 0.04794], abs=1e-5)
     assert 0 < number(cells(printed, "Nothing")[1]) <= 1  # Its one step goes uphill.
+    assert number(cells(printed, "Nothing")[2]) == 0  # Its loss against itself. At this size both means share a column.
 
 
 @pytest.mark.slow
