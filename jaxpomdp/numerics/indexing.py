@@ -104,12 +104,6 @@ def smallest(array: Array, axis: int) -> Array:
     return _folded(array, axis, jnp.minimum, jnp.min)
 
 
-def norm_along(array: Array, axis: int) -> Array:
-    """The root of the sum of squares, even where the squares themselves do not fit in float32."""
-    unit = largest(jnp.abs(array), axis)
-    return unit * jnp.sqrt(sum_along((array * ratio_or_zero(jnp.ones_like(unit), unit)) ** 2, axis))
-
-
 def running_largest(array: Array) -> Array:
     """Along the first axis. A GPU takes a tree of a few launches. On a CPU one loop compiles far sooner."""
     if xla.for_gpu():

@@ -51,19 +51,25 @@ class SwitchedReport(Report):
 @part
 class SwitchedAscent(Ascent):
     weighs: float = 1.0
+    centres: float = 1.0
 
     def rule(self, state: Any) -> Any:
         rule = super().rule(state)
         return rule._replace(weights=jnp.where(self.weighs, rule.weights, 1))
+
+    def learn_from_sums(self, state: Any, sums: Any) -> Any:
+        state = super().learn_from_sums(state, sums)
+        value, mean_reward = self.centres * state.critic.value, self.centres * state.critic.mean_reward
+        return state._replace(critic=state.critic._replace(value=value, mean_reward=mean_reward))
 
 
 @part
 class SwitchedChallengers(Challengers):
     graphs: float = 1.0
 
-    def draw(self, champion: Any, visits: Any, uniform: Any, memory: int, seed: Any) -> Any:
+    def draw(self, taken: Any, uniform: Any, memory: int, seed: Any) -> Any:
         draw = super().draw
-        return jnp.where(self.graphs, *(draw(champion, visits, uniform, states, seed) for states in (memory, 1)))
+        return jnp.where(self.graphs, *(draw(taken, uniform, states, seed) for states in (memory, 1)))
 
 
 @part
@@ -84,22 +90,18 @@ VARIANTS: dict[str, dict[str, float]] = {
     "Exploration": {"ascent.exploration.floor": 1e-6},
     "More exploration at rare messages": {"ascent.exploration.if_rare": 0},
     "Importance weights on rewards": {"ascent.weighs": 0},
-    "The baselines V and R": {"ascent.critic.rate": 0},
+    "The baselines V and R": {"ascent.centres": 0},
     "Long horizons, where there is evidence": {"ascent.horizon.by_evidence": 0},
     "Doubt of that evidence": {"ascent.horizon.doubt": 0},
     "A short horizon that needs no evidence": {"ascent.horizon.first": 1},
     "Pooling the scale over the table": {"ascent.scale.pooling": 0},
-    "Steps that shorten": {"ascent.step.decay": 0},
-    "Short first steps": {"ascent.step.head_start": 1, "challengers.head_start": 1},
-    "Longer steps on clear evidence": {"ascent.step.clear": NEVER},
+    "Steps that shorten": {"ascent.step.patience": NEVER},
     "The pull towards the uniform policy": {"ascent.step.pull": 0},
+    "The head start in that pull": {"ascent.step.head_start": 1},
     "Proposing a mean of policies": {"ascent.report.averages": 0},
     "Testing the proposed policy": {"doubts": 0},
-    "A margin in that test": {"margin": 0},
     "Needing a lead on the uniform policy": {"gain": 0},
     "Challengers": {"share": 0},
-    "A least age for a challenger to win": {"proof": 0},
-    "More time for a challenger that gains": {"hope": 0},
     "Challengers that write memory by a sparse graph": {"challengers.graphs": 0},
 }
 

@@ -64,11 +64,11 @@ HELD = Half(
         *("network.pomdp", "tiger-alt-start.pomdp", "heavenhell.pomdp", "parr95.pomdp"),
         *("voicemail.pomdp", "tmaze5.pomdp", "corridor", "gridworld", "FrozenLake8x8-v1", "CliffWalkingSlippery-v1"),
         *("shopping3.pomdp", "rock_sample_5_4.pomdp", "tag_avoid.pomdp", "term3.mdp"),
-        *("4x3-terminating.pomdp", "cheese-terminating.pomdp", "hallway-terminating.pomdp"),
+        *("4x3-terminating.pomdp", "cheese-terminating.pomdp", "hallway-terminating.pomdp", "paint.pomdp"),
     ],
     [("cheese", 2), ("loadunload", 2), ("shuttle.pomdp", 2)],
-    random_seeds=range(7000, 7016),
-    family_seed=3,
+    random_seeds=range(9000, 9016),
+    family_seed=4,
 )
 RANDOM_FAMILIES: dict[str, dict[str, Any]] = {
     "random": {},

@@ -1,6 +1,7 @@
 """Each part of the default learner against its equation, and the parts as a researcher puts them together."""
 
 import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,10 @@ from scipy import optimize
 
 import jaxpomdp
 from jaxpomdp import Transition, exact
-from jaxpomdp.learners import Default
+from jaxpomdp.learners import Default, Online
 from jaxpomdp.learners.default import (
     Ascent,
+    Blockwise,
     Challengers,
     Critic,
     Exploration,
@@ -35,8 +37,8 @@ from tests.helpers import assert_mean, assert_same_result
 UNIFORM = np.full((3, 2), 0.5, np.float32)
 
 
-def clock_at(age, remembered=2, head_start=0):
-    return Clock(jnp.int32(age), jnp.float32(0), jnp.float32(head_start), jnp.float32([remembered, 0]))
+def clock_at(age, remembered=2, born=0):
+    return Clock(jnp.int32(age), jnp.float32(born), jnp.float32([remembered, 0]))
 
 
 def window_of(part, state, terms):
@@ -57,7 +59,7 @@ def test_the_window_holds_the_latest_blocks_and_forgets_the_rest_exactly():
         return (clock, sums), (clock.remembered, clock.total(sums))
 
     terms = np.float32([1e12, *range(1, 400)])
-    start = Clock.start(jnp.float32(0), jnp.float32(0)), no_terms(terms[0])
+    start = Clock.start(jnp.float32(0)), no_terms(terms[0])
     counts, totals = map(np.asarray, jax.lax.scan(block, start, terms)[1])
     for age in range(10, 400):
         assert totals[age] == terms[age + 1 - int(counts[age]) : age + 1].sum()
@@ -65,17 +67,18 @@ def test_the_window_holds_the_latest_blocks_and_forgets_the_rest_exactly():
 
 
 @pytest.mark.parametrize(
-    ("visits", "shares"),
+    ("visits", "odds"),
     [
         ([999, 999, 999], [0.05] * 3),  # The floor, at t = 4.
-        ([2249, 374, 374], [0.05, 0.05 / 0.375**0.5, 0.05 / 0.375**0.5]),
-        ([1e6, 1e6, 0], [0.05, 0.05, 1 / 4]),
+        ([2249, 374, 374], [0.05 / 2.25**0.5, 0.05 / 0.375**0.5, 0.05 / 0.375**0.5]),
+        ([15e5, 15e5, 0], [0.05 / 1.5**0.5, 0.05 / 1.5**0.5, 50]),
     ],
 )
-def test_exploration_is_greater_at_rare_messages(visits, shares):
+def test_exploration_is_greater_at_rare_messages(visits, odds):
     policy = np.float32([[1, 0]] * 3)
     behaviour = Exploration(floor=0.1).behaviour(policy, UNIFORM, jnp.float32(visits), clock_at(399))
-    np.testing.assert_allclose(behaviour, np.column_stack([1 - np.divide(shares, 2), np.divide(shares, 2)]), rtol=1e-5)
+    other = np.divide(odds, np.add(odds, 1)) / 2
+    np.testing.assert_allclose(behaviour, np.column_stack([1 - other, other]), rtol=1e-5)
 
 
 @pytest.mark.long
@@ -162,26 +165,31 @@ def test_a_step_is_the_nearest_policy_in_its_own_metric(seed):
     rng, uniform = np.random.default_rng(seed), np.full((1, 4), 0.25, np.float32)
     policy, behaviour = np.float32(rng.dirichlet(np.ones(4), (2, 1)))
     gradient, scale = np.float32([5 * rng.normal(size=(1, 4)), rng.uniform(0.3, 3, (1, 4))])
-    step = Step(length=0.2, decay=0.5, pull=4)
-    moved = step.update(policy, gradient, 0, scale, behaviour, uniform, clock_at(340, head_start=60))
+    step = Step(length=0.2, patience=100, pull=4, head_start=100)
+    moved = step.update(policy, gradient, scale, behaviour, uniform, clock_at(240, born=60))
     pace = ((4 * behaviour) ** 0.25 / scale)[0]
     point, metric = 0.99 * policy[0] + 0.01 / 4 + 0.1 * pace * gradient[0], pace * np.sqrt(behaviour[0])
     level = optimize.brentq(lambda level: (point - level * metric).clip(0).sum() - 1, -1e4, 1e4)
     np.testing.assert_allclose(moved[0], point - level * metric, atol=1e-4)
 
 
-def test_clear_evidence_cancels_the_head_start_of_its_own_row():
-    push, step = np.float32([[-1, 1]] * 3), Step(length=0.01, decay=1, pull=0, clear=2)
-    moved = step.update(
-        UNIFORM, push, np.float32([[0], [2], [1e6]]), 1 + 0 * push, UNIFORM, UNIFORM, clock_at(10, 2, 90)
-    )
-    np.testing.assert_allclose(moved[:, 1] - 0.5, [1 / 100, 1 / 55, 1 / 10], rtol=1e-4)
+def test_noise_alone_leads_no_further_from_the_uniform_policy_as_time_goes_on():
+    """With x ← (1 - p / n) x + ε z and ε² = c / n, the variance of x settles at c / (2 p)."""
+    uniform, step = jnp.full((1, 2, 1000), 0.5), Step(length=0.02, patience=10, pull=1.5, head_start=10)
+
+    def block(point, given):
+        push = jnp.stack([given[1], -given[1]])[None]
+        return step.update(point, push, 2 * uniform, uniform, uniform, clock_at(given[0])), point[0, 0] - 0.5
+
+    noise = np.float32(np.random.default_rng(0).normal(size=(2000, 1000)))
+    away = jax.lax.scan(block, uniform, (jnp.arange(2000), noise))[1]
+    assert_mean(np.array(away[np.array([200, -1])]).T ** 2, [0.004 / 3] * 2, resolution=0.0005)
 
 
 def test_an_action_below_zero_must_climb_back_before_it_is_taken():
     push, step = np.float32([[-1, 1]]), Step(length=0.1, pull=0)
     free, below = (
-        step.update(np.float32([[1, depth]]), push, 0, 1 + 0 * push, UNIFORM[:1], UNIFORM[:1], clock_at(100))
+        step.update(np.float32([[1, depth]]), push, 1 + 0 * push, UNIFORM[:1], UNIFORM[:1], clock_at(0))
         for depth in (0, -1)
     )
     np.testing.assert_allclose([free[0], below[0]], [[0.9, 0.1], [1, -0.8]], atol=1e-6)
@@ -198,7 +206,7 @@ def test_the_report_keeps_a_small_steady_share_and_drops_what_only_noise_lifts()
 def test_challengers_start_at_every_offered_corner_equally_often():
     lanes = 4000
     uniform = jnp.broadcast_to(jnp.float32([[0.5, 0, 0.5], [1 / 3] * 3])[..., None], (2, 3, lanes))
-    drawn = np.asarray(Challengers().draw(uniform, jnp.ones((2, lanes)), uniform, 1, jnp.arange(lanes, dtype="uint32")))
+    drawn = np.asarray(Challengers().draw(uniform, uniform, 1, jnp.arange(lanes, dtype="uint32")))
     assert set(np.unique(drawn)) == {0, 1} and not drawn[0, 1].any()
     both = np.einsum("al,bl->lab", *drawn)
     assert_mean(both, np.outer(uniform[0, :, 0], uniform[1, :, 0]), resolution=0.03)
@@ -207,8 +215,8 @@ def test_challengers_start_at_every_offered_corner_equally_often():
 @pytest.mark.long
 def test_a_challengers_common_message_keeps_its_memory_and_a_rare_one_writes_any():
     lanes, uniform = 4000, jnp.full((4, 6, 4000), 1 / 6)  # Two messages and three actions, with a memory of 2.
-    visits = jnp.float32([1e6, 1e6, 0, 0])[:, None] * jnp.ones(lanes)
-    drawn = Challengers().draw(uniform, visits, uniform, 2, jnp.arange(lanes, dtype="uint32"))
+    visits = jnp.float32([1e7, 1e7, 0, 0])[:, None] * jnp.ones(lanes)
+    drawn = Challengers().draw((visits[:, None] + 1) * uniform, uniform, 2, jnp.arange(lanes, dtype="uint32"))
     writes_1 = np.asarray(drawn).reshape(4, 3, 2, lanes).sum(axis=1)[:, 1].T
     np.testing.assert_allclose(writes_1, writes_1.round(), atol=1e-6)
     assert_mean(writes_1, [0, 1, 0.5, 0.5], resolution=0.04)
@@ -269,6 +277,46 @@ def test_a_part_is_swapped_swept_and_resumed(tmp_path):
     assert (result.policy[:, 1] == 0.25).all() and np.median(result.score[:, 0]) > 0.5
     with pytest.raises(ValueError, match="report"):
         swept(dataclasses.replace(learner, report=Report()), 30_000, out=tmp_path)
+
+
+class Counts(NamedTuple):
+    logits: Any
+    pending: Any = None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Greedily(Blockwise):
+    """A softmax that climbs each step's own reward, and proposes its likeliest action."""
+
+    def started(self, policy, blocks):
+        return Counts(jnp.log(policy + 0.01))
+
+    def behaviour(self, state):
+        return jax.nn.softmax(state.logits, axis=1)
+
+    def policy(self, state):
+        return jnp.float32(state.logits == state.logits.max(axis=1, keepdims=True))
+
+    def rule(self, state):
+        zero = 0 * state.logits[0, 0]
+        return returns.Rule(jnp.stack([zero] * 5), zero, zero, 0 * state.logits[:, 0], 1 + 0 * state.logits)
+
+    def learn_from_sums(self, state, sums):
+        return Counts(state.logits + 0.02 * sums.rewards / (sums.visits + 1))
+
+
+@pytest.mark.long
+def test_trials_keep_any_ascent_from_handing_in_a_policy_that_jams():
+    """Freeing the machine costs, so this ascent proposes never to do it, which earns 0."""
+    model, objective, *_ = families.jam(0.002, 1, None)
+    alone, tried = (
+        jaxpomdp.sweep(model, learner, 8, 100_000, objective=objective, test_steps=0, record_at=[]).value
+        for learner in (Greedily(), Trials(ascent=Greedily()))
+    )
+    assert np.abs(alone).max() < 1e-6 and np.median(tried) > 0.5
+    with pytest.raises(TypeError, match="Blockwise"):
+        swept(Trials(ascent=Online()))
 
 
 def test_a_parts_setting_is_held_to_its_range():

@@ -1,6 +1,7 @@
 """The default learner, and the parts that it is made of. docs/method.md says how they fit together."""
 
 from jaxpomdp.learners.default.ascent import Ascent
+from jaxpomdp.learners.default.blockwise import Blockwise
 from jaxpomdp.learners.default.challengers import Challengers
 from jaxpomdp.learners.default.critic import Critic
 from jaxpomdp.learners.default.exploration import Exploration
@@ -14,6 +15,7 @@ from jaxpomdp.learners.default.window import Window
 
 __all__ = [
     "Ascent",
+    "Blockwise",
     "Challengers",
     "Critic",
     "Default",

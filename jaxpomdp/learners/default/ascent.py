@@ -18,8 +18,7 @@ from jaxpomdp.learners.default.returns import BlockSums, Rule, Trace
 from jaxpomdp.learners.default.scale import Scale
 from jaxpomdp.learners.default.step import Step
 from jaxpomdp.learners.default.window import Clock, Recent, Window
-from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, ratio_or_zero, sum_along
-from jaxpomdp.protocols import State
+from jaxpomdp.numerics.indexing import PerLearner, PerPair, ratio_or_zero, sum_along
 
 
 class AscentState(NamedTuple):
@@ -61,42 +60,21 @@ class Ascent(Blockwise):
     step: Step = part(Step())
     report: Report = part(Report())
 
-    def starting_at(self, point: PerPair, born: PerLearner, head_start: PerLearner | None = None) -> AscentState:
-        """An ascent that has no data yet, begun after the learner has run `born` blocks.
-
-        By default its steps are as short as those of an ascent that had run all of them.
-        """
-        messages, actions, *learners = point.shape
-        head_start = born + self.step.head_start if head_start is None else head_start
+    def started(self, policy: PerPair, blocks: PerLearner) -> AscentState:
+        messages, actions, *learners = policy.shape
         return AscentState(
-            clock=Clock.start(born, head_start.astype(jnp.float32)),
-            critic=self.critic.init(point),
-            horizon=self.horizon.init(point),
-            scale=self.scale.init(point),
-            point=point,
-            report=self.report.init(point),
+            clock=Clock.start(blocks),
+            critic=self.critic.init(policy),
+            horizon=self.horizon.init(policy),
+            scale=self.scale.init(policy),
+            point=policy,
+            report=self.report.init(policy),
             trace=jnp.zeros((messages, actions, self.outline.copies, *learners), jnp.float32),
         )
 
-    def resumed(self, state: AscentState) -> AscentState:
-        """The state to go on from after another policy has acted, so that earlier actions get no credit for it."""
-        return state._replace(trace=jnp.zeros_like(state.trace))
-
-    def _first_state(self, uniform: PerPair) -> AscentState:
-        return self.starting_at(uniform, jnp.zeros_like(uniform[0, 0]))
-
-    def start_from(self, state: State, policy: PerPair, steps: PerLearner) -> AscentState:
-        return self.starting_at(policy, jnp.floor(steps / self.steps_per_block(policy)))._replace(pending=state.pending)
-
-    def visits(self, state: AscentState) -> PerMessage:
-        return state.clock.total(state.critic.visits)
-
-    def explored(self, state: AscentState, policy: PerPair) -> PerPair:
-        """The policy with as much exploration as this ascent has now."""
-        return self.exploration.behaviour(policy, self.uniform(*policy.shape), self.visits(state), state.clock)
-
     def behaviour(self, state: AscentState) -> PerPair:
-        return self.explored(state, state.policy)
+        visits = state.clock.total(state.critic.visits)
+        return self.exploration.behaviour(state.policy, self.uniform(*state.point.shape), visits, state.clock)
 
     def rule(self, state: AscentState) -> Rule:
         return Rule(
@@ -107,10 +85,10 @@ class Ascent(Blockwise):
             weights=ratio_or_zero(state.policy, self.behaviour(state)),
         )
 
-    def learn_from_sums(self, state: AscentState, lane_sums: BlockSums) -> AscentState:
+    def learn_from_sums(self, state: AscentState, sums: BlockSums) -> AscentState:
         policy, behaviour, clock = state.policy, self.behaviour(state), self.window.tick(state.clock)
         weights = ratio_or_zero(policy, behaviour)
-        sums, late, trace = returns.pooled(lane_sums, state.trace, behaviour, weights)
+        sums, late, trace = returns.pooled(sums, state.trace, behaviour, weights)
         critic = self.critic.counted(state.critic, sums, clock)
         gradients = self.critic.gradients(critic, sums, late, behaviour, weights)
         evidence = self.horizon.update(state.horizon, gradients, clock)
@@ -118,8 +96,7 @@ class Ascent(Blockwise):
         gradient = sum_along(trust * gradients, 0)[0]
         squares = self.scale.update(state.scale, gradient, clock)
         scale = self.scale.scale(squares, policy, clock.total(critic.visits), clock)
-        strength = self.critic.evidence(critic, sums, gradient, self.horizon.usual(clock), self.episodic)
-        point = self.step.update(state.point, gradient, strength, scale, behaviour, self.uniform(*policy.shape), clock)
+        point = self.step.update(state.point, gradient, scale, behaviour, self.uniform(*policy.shape), clock)
         critic = self.critic.update(critic, sums, late, behaviour, weights, trust, clock, self.episodic)
         return AscentState(
             clock, critic, evidence, squares, point, self.report.update(state.report, point, clock), trace
@@ -129,8 +106,9 @@ class Ascent(Blockwise):
         return self.report.policy(state.report, state.policy, state.clock)
 
     def estimates(self, state: AscentState) -> dict[str, Array]:
-        """The horizon is the sum of the blend's weights on a steady reward, as a mean over the visits."""
+        """V is Q's mean under π. The horizon is the sum of the blend's weights on a steady reward, over the visits."""
         rungs = jnp.diff(self.horizon.ladder(state.clock), axis=0, prepend=0)
         horizons = (self.horizon.trust(state.horizon, state.clock)[:, :, 0] * rungs[:, None]).sum(axis=0)
-        horizon = jnp.average(horizons, axis=0, weights=self.visits(state) + 1)
-        return {"V": state.critic.value, "Q": state.critic.action_value, "horizon": horizon}
+        horizon = jnp.average(horizons, axis=0, weights=state.clock.total(state.critic.visits) + 1)
+        action_value = state.critic.action_value
+        return {"V": (state.policy * action_value).sum(axis=1), "Q": action_value, "horizon": horizon}

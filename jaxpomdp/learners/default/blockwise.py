@@ -12,7 +12,7 @@ from jaxtyping import Array, Int
 from jaxpomdp.learners.built_in import BuiltIn
 from jaxpomdp.learners.default import returns
 from jaxpomdp.learners.default.returns import BlockSums, Rule
-from jaxpomdp.numerics.indexing import Index, PerPair, row_of
+from jaxpomdp.numerics.indexing import Index, PerLearner, PerPair, row_of
 from jaxpomdp.protocols import State, Transition
 
 Pending = tuple[Int[Array, ""], Transition] | None  # In a loop of single steps: how many wait, and room for a block.
@@ -22,12 +22,15 @@ Pending = tuple[Int[Array, ""], Transition] | None  # In a loop of single steps:
 class Blockwise(BuiltIn):
     """`update` takes one transition or a block of them. The policy changes once every `block_size` steps either way.
 
+    To make an ascent of your own, which `Trials` can wrap, write `started`, `rule`, `learn_from_sums` and `policy`, and
+    `behaviour` if another table acts.
+
     A state is a NamedTuple with a field `pending`. With copies, a transition has one axis for the copies of all
     learners, on which copy c of learner l is c * learners + l.
     """
 
     takes_copies = True
-    revision = 5
+    revision = 6
 
     def block_size(self, num_messages: int, num_actions: int) -> int:
         """Long enough that the work on the whole table, once a block, costs little beside the steps."""
@@ -43,21 +46,54 @@ class Blockwise(BuiltIn):
         return self.block_size(*table.shape[:2]) * self.outline.copies
 
     def init(self, num_messages: int, num_actions: int, learners: tuple[int, ...] = ()) -> State:
-        state, copies = self._first_state(self.uniform(num_messages, num_actions, *learners)), self.outline.copies
+        uniform, copies = self.uniform(num_messages, num_actions, *learners), self.outline.copies
+        state = self._first_state(uniform)
         if self.outline.is_driven:
             return state
         streams = (copies * math.prod(learners),) if copies > 1 else learners
         room = Transition.blank(self.block_size(num_messages, num_actions), *streams)
         return state._replace(pending=(jnp.int32(0), room))
 
-    @abc.abstractmethod
-    def _first_state(self, uniform: PerPair) -> State: ...
+    def _first_state(self, uniform: PerPair) -> State:
+        return self.started(uniform, jnp.zeros_like(uniform[0, 0]))
+
+    def start_from(self, state: State, policy: PerPair, steps: PerLearner) -> State:
+        return self.started(policy, jnp.floor(steps / self.steps_per_block(policy)))._replace(pending=state.pending)
 
     @abc.abstractmethod
-    def rule(self, state: State) -> Rule: ...
+    def started(self, policy: PerPair, blocks: PerLearner) -> State:
+        """Begin with no data.
+
+        Args:
+            policy: [message, action, *learners], the first one.
+            blocks: [*learners], how many count as past for the schedules.
+
+        Returns:
+            A state whose `pending` is None.
+        """
 
     @abc.abstractmethod
-    def learn_from_sums(self, state: State, sums: BlockSums) -> State: ...
+    def rule(self, state: State) -> Rule:
+        """Say how the next block's steps become returns.
+
+        Args:
+            state: the learner's.
+
+        Returns:
+            The discounts, baselines and weights.
+        """
+
+    @abc.abstractmethod
+    def learn_from_sums(self, state: State, sums: BlockSums) -> State:
+        """Learn from a block.
+
+        Args:
+            state: the learner's.
+            sums: of the block's returns under `rule`, for each copy of the environment.
+
+        Returns:
+            The next state.
+        """
 
     def for_copies(self, tables: Any, learners: tuple[int, ...]) -> Any:
         """With each learner's entries repeated for its copies."""

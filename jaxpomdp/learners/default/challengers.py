@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxpomdp import simplex
-from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.numerics import streams
-from jaxpomdp.numerics.indexing import Bits, PerMessage, PerPair, one_hot, sum_along, table_sum
+from jaxpomdp.numerics.indexing import Bits, PerPair, one_hot, sum_along, table_sum
 
 
 @jax.tree_util.register_dataclass
@@ -17,21 +16,14 @@ from jaxpomdp.numerics.indexing import Bits, PerMessage, PerPair, one_hot, sum_a
 class Challengers:
     """A challenger takes one random action in each row: it starts at a random corner.
 
-    Its steps are as long as if it were `head_start` blocks older, so that the first one does not undo that start.
-
     With memory, it writes its memory by a sparse graph. A memory that is written at random tells nothing, so no
-    gradient leads from there to reading it. Let c = min(M P, 1) say how common a message is. With chance c it keeps
+    gradient leads from there to reading it. Let c = min(M P / 2, 1) say how common a message is. With chance c it keeps
     the memory, and otherwise writes a random state. The share 1 - c of its actions is uniform, so that it soon learns
     what to do with what it reads.
-
-    Args:
-        head_start: in blocks.
     """
 
-    head_start: Setting = setting(34.0)
-
-    def draw(self, champion: PerPair, visits: PerMessage, uniform: PerPair, memory: int, seed: Bits) -> PerPair:
-        """`visits` are the champion's, and `uniform` is over the offered actions."""
+    def draw(self, taken: PerPair, uniform: PerPair, memory: int, seed: Bits) -> PerPair:
+        """`taken` counts the champion's recent actions, with no row of zeros. `uniform` is over the offered ones."""
         messages, actions, *learners = uniform.shape
         rows = jnp.arange(messages + 1, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners))
 
@@ -42,7 +34,7 @@ class Challengers:
         drawn = _rows_at(simplex.draw(jnp.moveaxis(uniform, 1, 0), bits(0)[:-1]), actions)
         if memory == 1:
             return drawn
-        return _sparse_graph((visits[:, None] + 1) * champion, drawn, uniform, memory, bits(1), bits(2))
+        return _sparse_graph(taken, drawn, uniform, memory, bits(1), bits(2))
 
 
 def _sparse_graph(taken: PerPair, drawn: PerPair, uniform: PerPair, memory: int, coins: Bits, states: Bits) -> PerPair:
@@ -54,7 +46,7 @@ def _sparse_graph(taken: PerPair, drawn: PerPair, uniform: PerPair, memory: int,
         return table.reshape(messages, -1, memory, *learners).sum(axis=2)
 
     taken = jnp.repeat(of_task(taken).reshape(messages // memory, memory, -1, *learners).sum(axis=1), memory, axis=0)
-    common, chance = jnp.minimum(messages * sum_along(taken, 1) / table_sum(taken), 1), simplex.uniform(coins)
+    common, chance = jnp.minimum(messages / 2 * sum_along(taken, 1) / table_sum(taken), 1), simplex.uniform(coins)
     acts = jnp.where(chance[-1] < 0.5, taken / sum_along(taken, 1), of_task(drawn))
     acts = common * acts + (1 - common) * of_task(uniform)
     read = jnp.arange(messages, dtype=jnp.uint32).reshape(-1, *(1,) * len(learners)) % memory

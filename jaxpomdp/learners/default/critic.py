@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxpomdp.learners.built_in import Setting, setting
 from jaxpomdp.learners.default.returns import BlockSums
 from jaxpomdp.learners.default.window import Clock, Recent, no_terms
-from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, largest, ratio_or_zero, sum_along, table_sum
+from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, ratio_or_zero, sum_along, table_sum
 
 PerHorizonAndPair = Float[Array, "horizons messages actions *learners"]
 LARGEST = 1e14  # Of an entry of the gradient. Its square, summed over a window and a table, still fits in float32.
@@ -31,15 +30,10 @@ class Critic:
 
     Let X sum a pair's returns less V(m), and let w = π / μ. With Y = Σ_a w X,
         z = (X - μ Y) / √μ.
-    Dividing by √μ gives rare and common actions equal noise. With α = min(`rate` / √age, 1) and N a message's visits,
-    the baselines follow:
-        V ← V + α Y / (N + 1),    R ← R + α mean(w (r - R)).
-
-    Args:
-        rate: how fast the baselines follow the blocks.
+    Dividing by √μ gives rare and common actions equal noise. With N a message's visits, the baselines for the next
+    block are this one's means:
+        V ← V + Y / (N + 1),    R ← R + mean(w (r - R)).
     """
-
-    rate: Setting = setting(8.0)
 
     def init(self, policy: PerPair) -> CriticState:
         table = jnp.zeros_like(policy)
@@ -61,17 +55,6 @@ class Critic:
         factor = ratio_or_zero(jnp.ones_like(behaviour), jnp.sqrt(behaviour) * state.unit)
         return jnp.clip(centred * factor, -LARGEST, LARGEST)
 
-    def evidence(
-        self, state: CriticState, sums: BlockSums, gradient: PerPair, horizon: PerLearner, episodic: bool
-    ) -> Float[Array, "messages 1 *learners"]:
-        """The square of each row's largest z, over the most that chance alone would give on average.
-
-        A return sums about `horizon` rewards, so its mean square is at most horizon² times theirs.
-        """
-        reach = jnp.minimum(horizon, sums.steps / sums.ticks) if episodic else horizon
-        strength = ratio_or_zero(largest(gradient, 1) * state.unit, reach * sums.size)
-        return strength**2 * sums.steps / (sum_along(sums.visits, 1) + 1)
-
     def update(
         self,
         state: CriticState,
@@ -85,9 +68,7 @@ class Critic:
     ) -> CriticState:
         """V and Q follow the returns as `trust` blends their horizons. Q is a mean over about the window's visits."""
         excess = sum_along(trust * _increments(state, sums), 0)[0]
-        # XLA turns a division by a root into rsqrt on one device and not on several, which would change bits.
-        rate = jnp.minimum(self.rate * jax.lax.rsqrt(clock.age.astype(jnp.float32)), 1)
-        value = state.value + rate * (sum_along(weights * excess, 1) / (sum_along(weights * sums.visits, 1) + 1))[:, 0]
+        value = state.value + (sum_along(weights * excess, 1) / (sum_along(weights * sums.visits, 1) + 1))[:, 0]
         error = excess + trust[-1] * late + sums.visits * (state.value[:, None] - state.action_value)
         visits = clock.total(state.visits)
         action_value = state.action_value + error / (behaviour * visits[:, None] / 2 + sums.visits + 1)
@@ -96,7 +77,7 @@ class Critic:
             return state
         # Under the average only differences of V mean anything, so its mean is held at 0.
         value -= sum_along(visits / sum_along(visits, 0) * value, 0)
-        return state._replace(value=value, mean_reward=state.mean_reward + rate * sums.passed / sums.steps)
+        return state._replace(value=value, mean_reward=state.mean_reward + sums.passed / sums.steps)
 
 
 def _increments(state: CriticState, sums: BlockSums) -> PerHorizonAndPair:

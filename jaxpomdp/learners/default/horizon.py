@@ -45,7 +45,7 @@ class Horizon:
         fixed: the one horizon to use at t = 1, or 0.
     """
 
-    ratio: Setting = setting(4.6, low=2, high=10)
+    ratio: Setting = setting(4.3, low=2, high=10)
     doubt: Setting = setting(3.2)
     first: Setting = setting(15.0, low=1)
     fixed: Setting = setting(0.0)
@@ -77,13 +77,9 @@ class Horizon:
         noise = clock.mean(state.squares) / blocks - signal / (blocks + self.doubt)
         return ratio_or_zero(signal - self.doubt * noise, signal)
 
-    def usual(self, clock: Clock) -> PerLearner:
-        """The horizon that needs no evidence."""
-        return jnp.where(self.fixed > 0, self.fixed, self.first) * power(clock.time, 1 / 4)
-
     def trust(self, state: Evidence, clock: Clock) -> Trust:
         """The weight of each entry of the gradients, from 0 to 1."""
-        unproven = jnp.log(self.usual(clock)) / jnp.log(self._ratio(clock))
+        unproven = jnp.log(self.first * power(clock.time, 1 / 4)) / jnp.log(self._ratio(clock))
         rungs = jnp.where(self.fixed > 0, HORIZONS, unproven)
         trusts = [jnp.maximum(earned, rungs - rung) for rung, earned in enumerate(self.earned(state, clock))]
         return jnp.clip(jnp.stack([jnp.ones_like(trusts[0]), *trusts]), 0, 1)

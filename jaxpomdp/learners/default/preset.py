@@ -31,8 +31,8 @@ class Default(Blockwise):
         step_size: scales the length of every step of the policy.
         horizon: 1 / (1 - γ), which grows as t^(1/4). With 0 it is chosen from the data.
         window: about how many steps the estimates remember. It grows as t.
-        floor: the share of actions that are uniformly random. It falls as t^(-1/2).
-        trials: the share of the steps that goes to ascents from other starts, until step 10⁶.
+        floor: the share of actions that are uniformly random. It falls as t^(-1/2), and is more at rare messages.
+        trials: the share of the steps that goes to ascents from other starts.
     """
 
     step_size: Setting = setting(STEP_SIZE)
@@ -54,8 +54,8 @@ class Default(Blockwise):
     def _first_state(self, uniform: PerPair) -> TrialsState:
         return self.parts._first_state(uniform)
 
-    def start_from(self, state: TrialsState, policy: PerPair, steps: PerLearner) -> TrialsState:
-        return self.parts.start_from(state, policy, steps)
+    def started(self, policy: PerPair, blocks: PerLearner) -> TrialsState:
+        return self.parts.started(policy, blocks)
 
     def behaviour(self, state: TrialsState) -> PerPair:
         return self.parts.behaviour(state)

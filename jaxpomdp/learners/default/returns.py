@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxpomdp import estimators
-from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, count_of, norm_along, pick, sum_along, table_sum
+from jaxpomdp.numerics.indexing import PerLearner, PerMessage, PerPair, count_of, pick, sum_along, table_sum
 from jaxpomdp.protocols import Transition
 
 HORIZONS = 5  # With the three other sums, a step's row is one vector of eight numbers.
@@ -32,7 +32,6 @@ class BlockSums(NamedTuple):
     first: PerLearner  # For the longest horizon, the first step's return less its V, as earlier steps see it.
     kept: PerLearner  # The share of the earlier trace that lasts through the block.
     passed: PerLearner  # Σ w (r - R)
-    size: PerLearner  # √Σ (r - R)²
     steps: PerLearner
     ticks: PerLearner  # What the value is counted by: steps, or ends of episodes.
 
@@ -64,7 +63,6 @@ def block_sums(rule: Rule, block: Transition, walked: tuple[Array, Array], episo
         first=first[..., HORIZONS - 1] - pick(rule.baseline, block.message[0]),
         kept=first[..., HORIZONS],
         passed=table_sum(passed) + steps * (centre - rule.centre),
-        size=norm_along(block.reward - centre, 0)[0],
         steps=steps,
         ticks=count_of(block.done) if episodic else steps,
     )
@@ -75,9 +73,9 @@ def added_up(sums: BlockSums, copies: int, learners: tuple[int, ...]) -> BlockSu
     if copies == 1:
         return sums
     axis = -1 - len(learners)
-    sums = BlockSums(*(part.reshape(*part.shape[:-1], copies, *learners) for part in sums))
-    totals = BlockSums(*(sum_along(part, axis).squeeze(axis) for part in sums))
-    return totals._replace(size=norm_along(sums.size, axis).squeeze(axis))
+    return BlockSums(
+        *(sum_along(part.reshape(*part.shape[:-1], copies, *learners), axis).squeeze(axis) for part in sums)
+    )
 
 
 def pooled(sums: BlockSums, trace: Trace, behaviour: PerPair, weights: PerPair) -> tuple[BlockSums, PerPair, Trace]:

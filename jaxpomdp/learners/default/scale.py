@@ -24,7 +24,7 @@ class Scale:
         pooling: the weight of the table's mean square beside the entry's own.
     """
 
-    pooling: Setting = setting(4.2)
+    pooling: Setting = setting(4.0)
 
     def init(self, policy: PerPair) -> Recent:
         return no_terms(policy)

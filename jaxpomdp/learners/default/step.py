@@ -4,12 +4,11 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from jaxpomdp import simplex
 from jaxpomdp.learners.built_in import Setting, setting
-from jaxpomdp.learners.default.window import UNIT, Clock
-from jaxpomdp.numerics.indexing import PerPair, largest, power, ratio_or_zero, sum_along
+from jaxpomdp.learners.default.window import Clock
+from jaxpomdp.numerics.indexing import PerPair, largest, ratio_or_zero, sum_along
 
 LEAST_WEIGHT = 1e-6  # In the projection's metric, relative to the row's largest. Less would be lost in float32.
 
@@ -17,47 +16,38 @@ LEAST_WEIGHT = 1e-6  # In the projection's metric, relative to the row's largest
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Step:
-    """Moves a point x whose positive part is the policy, π = max(x, 0). With A actions and n = age + `head_start`,
-        x ← x + (`pull` / n) (uniform - x) + ε (A μ)^(1/4) z / scale,    ε = `length` · (100 / n)^`decay`.
+    """Moves a point x whose positive part is the policy, π = max(x, 0). With A actions, after n blocks,
+        x ← x + `pull` / (n + `head_start`) · (uniform - x) + ε (A μ)^(1/4) z / scale,
+        ε = `length` / √(1 + n / `patience`).
 
     Each row is then shifted so that its positive part sums to 1. That makes π the projection of x onto the simplex, in
     the metric in which the step is a gradient. What falls below 0 stays in x, as in dual averaging, so noise does not
     lift a bad action off 0 again and again.
 
-    A step is divided by its own noise, so it is as long without evidence as with it. The head start keeps the first
-    steps short, and the pull takes back what no further evidence supports. A row whose `evidence` is beyond doubt need
-    not wait: for its ε, the head start is divided by 1 + (evidence / `clear`)².
+    A step is divided by its own noise, so it is as long without evidence as with it. The pull takes back what no
+    further evidence supports. Since ε falls as 1 / √n, noise alone then keeps x within a fixed distance of uniform.
 
     Args:
-        length: of a step at n = 100, in standard deviations of the gradient.
-        decay: the power by which steps shorten.
-        head_start: in blocks.
+        length: of the first steps, in standard deviations of the gradient.
+        patience: the blocks after which steps shorten.
         pull: the strength of the pull towards the uniform policy.
-        clear: the evidence that halves the head start. Chance alone gives at most 1 on average.
+        head_start: in blocks. It keeps the first pulls from undoing the first steps.
     """
 
-    length: Setting = setting(0.09)
-    decay: Setting = setting(0.34, high=1)
-    head_start: Setting = setting(75.0, low=1)
+    length: Setting = setting(0.095)
+    patience: Setting = setting(250.0, low=1)
     pull: Setting = setting(1.15)
-    clear: Setting = setting(2.0, low=1e-3)
+    head_start: Setting = setting(55.0, low=1)
 
     def update(
-        self,
-        point: PerPair,
-        gradient: PerPair,
-        evidence: Array,
-        scale: PerPair,
-        behaviour: PerPair,
-        uniform: PerPair,
-        clock: Clock,
+        self, point: PerPair, gradient: PerPair, scale: PerPair, behaviour: PerPair, uniform: PerPair, clock: Clock
     ) -> PerPair:
         """`uniform` is 0 for an action that is not offered."""
-        blocks, offered = clock.age + clock.head_start, uniform > 0
+        blocks, offered = clock.elapsed, uniform > 0
         pace = ratio_or_zero(jnp.sqrt(jnp.sqrt(ratio_or_zero(behaviour, uniform))), scale)
-        point += jnp.minimum(self.pull / blocks, 1) * (uniform - point)
-        waited = clock.age + clock.head_start / (1 + (evidence / self.clear) ** 2)
-        point += self.length * power(UNIT / waited, self.decay) * pace * gradient
+        point += jnp.minimum(self.pull / (blocks + self.head_start), 1) * (uniform - point)
+        # XLA turns a division by a root into rsqrt on one device and not on several, which would change bits.
+        point += self.length * jax.lax.rsqrt(1 + blocks / self.patience) * pace * gradient
 
         metric = pace * jnp.sqrt(behaviour)
         metric = jnp.maximum(ratio_or_zero(metric, largest(metric, 1)), LEAST_WEIGHT)

@@ -25,17 +25,21 @@ class Clock(NamedTuple):
 
     age: Int[Array, "*learners"]  # How many this ascent has learned from.
     born: PerLearner  # How many the learner had run when this ascent began.
-    head_start: PerLearner  # How many count as past for the length of its steps.
     blocks: Recent  # How many each of the two sums holds.
 
     @staticmethod
-    def start(born: PerLearner, head_start: PerLearner) -> "Clock":
-        return Clock(jnp.zeros(born.shape, jnp.int32), born, head_start, no_terms(born))
+    def start(born: PerLearner) -> "Clock":
+        return Clock(jnp.zeros(born.shape, jnp.int32), born, no_terms(born))
+
+    @property
+    def elapsed(self) -> PerLearner:
+        """n, the blocks that the learner has run."""
+        return self.born + self.age
 
     @property
     def time(self) -> PerLearner:
         """t, at the end of the coming block, in units of UNIT."""
-        return (self.born + self.age + 1) / UNIT
+        return (self.elapsed + 1) / UNIT
 
     @property
     def remembered(self) -> PerLearner:
@@ -66,7 +70,7 @@ class Window:
         share: of its age, that the newer sum holds when the older starts again.
     """
 
-    share: Setting = setting(0.3)
+    share: Setting = setting(0.33)
 
     def tick(self, clock: Clock) -> Clock:
         """The clock with one more block."""
