@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpomdp._fast import engine, inside_jit
+from jaxpomdp._fast import engine, inside_jit, networks
 from jaxpomdp._fast.loop import call
 from jaxpomdp.checks.arguments import whole_number
 from jaxpomdp.envs.base import Prepared
@@ -187,8 +187,8 @@ def advance(environment: Any, learner: Any, run: Run, blocks: jax.Array | int) -
     """
     count = blocks if hasattr(blocks, "dtype") else np.int32(whole_number("blocks", blocks, least=0, most=2**31 - 1))
     given = _of_run(environment, learner, run)
-    takes_hints = given.learner.needs_messages and not given.environment.on_host
-    return inside_jit.compiled(_advanced, _classes(learner), given, run, count, takes_hints=takes_hints)
+    target = "plain" if given.environment.on_host else networks.target(given.environment, given.learner)
+    return inside_jit.compiled(_advanced, _classes(learner), given, run, count, target=target)
 
 
 def _handed_in(given: _Given, run: Run) -> Any:

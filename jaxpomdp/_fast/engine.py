@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxpomdp._fast import following, hints
+from jaxpomdp._fast import following, hints, networks
 from jaxpomdp._fast import loop as fast_loop
 from jaxpomdp.envs.base import Prepared
 from jaxpomdp.learners.own import Ready
@@ -46,10 +46,15 @@ def begin(environment: Prepared, settings: Settings, learner: Ready, seed: Words
     )
 
 
+def _follower() -> Callable:
+    return networks.sample_actor if xla.target() == "network" else loop.sample_actor
+
+
 def generic_advance(environment: Prepared, settings: Settings, learner: Ready, run: Run, blocks: Array | int) -> Run:
+    follow = _follower()
     with xla.tracing_for("wide" if xla.for_gpu() else "plain"):
         return _mapped(
-            lambda own, learner, run: loop.advance(environment.with_settings(own), learner, run, blocks),
+            lambda own, learner, run: loop.advance(environment.with_settings(own), learner, run, blocks, follow),
             settings,
             learner,
             run,
@@ -75,12 +80,14 @@ def tallies(
             functools.partial(measuring.followed, lengths=lengths), environment, settings, policy, seed, index
         )
 
+    follow = _follower()
+
     def begin_one(own: Settings, actor: Actor, bits: Words) -> Any:
         return loop.opened(environment.with_settings(own), actor.start(), bits)
 
     def sample_one(own: Settings, actor: Actor, place: tuple, key: Words, step: Words) -> Any:
         world, first = environment.with_settings(own), (step[0][0], step[1][0])
-        place, steps = loop.sample_copies(world, loop.Acting.of(actor), place[0], place[1], key, first, measuring.BLOCK)
+        place, steps = follow(world, actor, *place, key, first, measuring.BLOCK)
         return place, steps._replace(message=None, next_message=None, last_message=None, mask=None, carry=None)
 
     walk = Walk(

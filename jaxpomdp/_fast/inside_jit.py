@@ -18,23 +18,23 @@ from jaxpomdp.numerics import xla
 from jaxpomdp.rollouts.loop import Run
 
 
-def _jitted(function: Callable, takes_hints: bool) -> Callable:
+def _jitted(function: Callable, target: str) -> Callable:
     @functools.wraps(function)
     def traced(*arguments: Any) -> Any:
-        with xla.tracing_for("tiles" if takes_hints else "plain"):
+        with xla.tracing_for(target):
             return function(*arguments)
 
     is_cpu = jax.default_backend() == "cpu"
-    return jax.jit(traced, compiler_options=xla.cpu_options(with_hints=takes_hints) if is_cpu else None)
+    return jax.jit(traced, compiler_options=xla.cpu_options(target) if is_cpu else None)
 
 
-def compiled(function: Callable, kinds: tuple[type, ...], *arguments: Any, takes_hints: bool = False) -> Any:
+def compiled(function: Callable, kinds: tuple[type, ...], *arguments: Any, target: str = "plain") -> Any:
     """function(*arguments), compiled once and as `sweep` would. Within a user's own `jit`, that one serves."""
     is_cpu, leaves = jax.default_backend() == "cpu", jax.tree.leaves((arguments, jnp.zeros(())))
     with jax.numpy_rank_promotion("allow"), xla.tracing_for("own jit" if is_cpu else "plain"):
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return function(*arguments)
-        return kept(_jitted, shapes_of(arguments), kinds, function, takes_hints and is_cpu)(*arguments)
+        return kept(_jitted, shapes_of(arguments), kinds, function, target if is_cpu else "plain")(*arguments)
 
 
 def on_each_device(function: Callable, own: Any, run: Run) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float, Int, Key
 
 from jaxpomdp import estimators
 from jaxpomdp.checks.arguments import whole_number
@@ -263,17 +263,26 @@ class Gradient:
         if (minibatches := min(self.minibatches, count)) == 1:
             weights, inner = jax.lax.fori_loop(0, self.passes, lambda _, carry: climb(carry, samples), state[:2])
         else:
-            orders = jnp.argsort(jax.random.bits(shuffling, (self.passes, count), jnp.uint32), stable=False)
-            drawn = orders[:, : count - count % minibatches].reshape(self.passes * minibatches, -1)
 
             def step(carry: tuple, rows: Array) -> tuple[tuple, None]:
                 return climb(
                     carry, jax.tree.map(lambda column: column.at[rows].get(mode="promise_in_bounds"), samples)
                 ), None
 
-            weights, inner = jax.lax.scan(step, state[:2], drawn)[0]
+            weights, inner = jax.lax.scan(step, state[:2], dealt(shuffling, count, self.passes, minibatches))[0]
         state = state if self.outline.shapes is None else _with_moments(state, block)
         return state._replace(weights=weights, optimiser=inner, blocks=state.blocks + 1, key=key)
+
+
+def dealt(key: Key[Array, ""], count: int, passes: int, minibatches: int) -> Int[Array, "updates rows"]:
+    """The samples of each update. A pass cuts them like a deck of cards, and deals each round from a random seat.
+
+    So a pass takes no sample twice, and every minibatch has its part of every stretch. A shuffle would need a sort.
+    """
+    rows = count // minibatches
+    bits = (jax.random.bits(key, (passes, 1, rows + 1), jnp.uint32) >> 1).astype(jnp.int32)
+    seats = (bits[..., :-1] % minibatches + jnp.arange(minibatches)[:, None]) % minibatches
+    return ((bits[..., -1:] % count + minibatches * jnp.arange(rows) + seats) % count).reshape(-1, rows)
 
 
 def _root_mean_square(values: Array) -> Array:

@@ -22,19 +22,22 @@ CPU_OPTIONS = {
     # This pass splits large operations among threads. Each core already has learners of its own, so that would only
     # add waiting. Within `one_kernel` a split operation would not even link, since it calls back into the runtime.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    # Nor may reductions be handed to the YNNPACK library, which only the runtime can call.
-    "xla_cpu_experimental_ynn_fusion_type": "",
 }
+# What may be handed to the YNNPACK library, which only the runtime can call, and so no kernel. By default it takes
+# matrix products and reductions. A network's kernel has no products, since they are written out.
+LIBRARY_CALLS = {"tiles": "", "network": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # NumPy's name for it changed in 2.4.
 HAS_AVX_512 = not {"AVX512F", "X86_V4"}.isdisjoint(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
 # What the code being traced is for: "tiles", which turns the hints on, the "kernel" that `one_kernel` makes of a
-# part of that, "wide" or "fused" for a GPU, a user's "own jit" on a CPU, or "plain" JAX.
+# part of that, a built-in "network" on a CPU, "wide" or "fused" for a GPU, a user's "own jit" on a CPU, or "plain" JAX.
 _target = contextvars.ContextVar("target", default="plain")
 
 
-def cpu_options(*, with_hints: bool, level: int | None = None) -> dict[str, Any]:
-    """Code without hints keeps the library that multiplies matrices. A `level` is that of LLVM's optimisation."""
-    options = {name: value for name, value in CPU_OPTIONS.items() if with_hints or "ynn" not in name}
+def cpu_options(target: str, level: int | None = None) -> dict[str, Any]:
+    """For code that is traced for this target. A `level` is that of LLVM's optimisation."""
+    options: dict[str, Any] = dict(CPU_OPTIONS)
+    if target in LIBRARY_CALLS:
+        options["xla_cpu_experimental_ynn_fusion_type"] = LIBRARY_CALLS[target]
     return options if level is None else options | {"xla_backend_optimization_level": level}
 
 

@@ -206,7 +206,21 @@ def begin(environment: Any, learner: Any, seed: Words, index: Bits) -> Run:
     return Run(world, state, key, (zero, zero), CompensatedSum.zeros(()), Seen(far, -far, zero > 0), carry, unknown)
 
 
-def advance(environment: Any, learner: Any, run: Run, blocks: Array | int) -> Run:
+def sample_actor(environment: Any, actor: Actor, *place_and_steps: Any) -> tuple[tuple[State, Any], Transition]:
+    """Follow an actor in all copies of the environment.
+
+    Args:
+        environment: a prepared one.
+        actor: the policy.
+        place_and_steps: the remaining arguments of `sample_copies`.
+
+    Returns:
+        What that gives.
+    """
+    return sample_copies(environment, Acting.of(actor), *place_and_steps)
+
+
+def advance(environment: Any, learner: Any, run: Run, blocks: Array | int, follow: Callable = sample_actor) -> Run:
     """Train one learner on. How a run is cut into calls changes no bit of it.
 
     Args:
@@ -214,15 +228,17 @@ def advance(environment: Any, learner: Any, run: Run, blocks: Array | int) -> Ru
         learner: a ready one.
         run: its run so far.
         blocks: how many of the learner's blocks.
+        follow: `sample_actor`, or a faster form of it.
 
     Returns:
         The run after those.
     """
     size = learner.block_size(environment.num_messages, environment.num_actions)
-    take = sample_copies if has_copies(learner) else sample
+    take: Callable = sample_copies if has_copies(learner) else sample
+    take = take if learner.needs_messages else follow
 
     def block(_: Array, run: Run) -> Run:
-        policy = acting(learner, run.learner)
+        policy = acting(learner, run.learner) if learner.needs_messages else learner.policy(run.learner)
         (world, carry), steps = take(environment, policy, run.environment, run.carry, run.key, run.step, size)
         is_single = size == 1 and learner.needs_messages
         state = learner.update(run.learner, jax.tree.map(lambda column: column[0], steps) if is_single else steps)

@@ -103,7 +103,7 @@ def test_the_fast_path_gives_the_run_of_the_generic_loop(task, learner, copies, 
         with xla.tracing_for("tiles"):
             return engine.advance(*arguments)
 
-    fast = jax.jit(in_tiles, compiler_options=xla.CPU_OPTIONS)(*given, first, blocks)
+    fast = jax.jit(in_tiles, compiler_options=xla.cpu_options("tiles"))(*given, first, blocks)
     generic = jax.jit(lambda *arguments: engine.generic_advance(*arguments))(*given, first, blocks)
     assert not agreeing(first, generic).any()
     assert agreeing(fast, generic).sum() >= 7  # Rounding may tip one draw, after which that learner goes its own way.

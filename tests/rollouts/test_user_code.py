@@ -129,7 +129,7 @@ def test_every_primitive_that_is_called_fusable_runs_in_one_kernel():
             return lanes.sample(lambda _, message: message, lanes.init(words), words, words, 5)[1].reward
 
     fused, plain = (
-        jax.jit(rewards, static_argnums=0, compiler_options=xla.CPU_OPTIONS)(own) for own in ("tiles", "plain")
+        jax.jit(rewards, static_argnums=0, compiler_options=xla.cpu_options("tiles"))(own) for own in ("tiles", "plain")
     )
     np.testing.assert_allclose(fused, plain, rtol=1e-4)
 

@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxpomdp.exact.chains.chain import RESTARTED, Chain
 from jaxpomdp.exact.chains.outcomes import Outcome, Slope, Sums
 from jaxpomdp.exact.solvers.exchange import arrivals
-from jaxpomdp.numerics.xla import CPU_OPTIONS
+from jaxpomdp.numerics.xla import cpu_options
 
 SIZES = (4, 8, 12, 16, 24, 32, 48)  # Nodes of a padded chain. Larger chains are as fast one by one.
 MOST_PAIRS, MOST_STEPS = 1024, 1024  # The most pairs of message and action, and the longest time limit.
@@ -149,7 +149,7 @@ class Stack:
         return sums.outcome(self.chains[0].objective, self._must_end[members, None])
 
 
-compiled = functools.partial(jax.jit, static_argnums=0, compiler_options=CPU_OPTIONS)
+compiled = functools.partial(jax.jit, static_argnums=0, compiler_options=cpu_options("tiles"))
 
 
 def _under(block: Block, policies: Lanes) -> tuple[Float[Array, "nodes actions policies members"], Array]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax
 
-from jaxpomdp._fast import fused
+from jaxpomdp._fast import fused, networks
 from jaxpomdp._fast.tiles import tile_width
 from jaxpomdp.checks.arguments import suggestion
 from jaxpomdp.envs.base import Prepared
@@ -50,7 +50,7 @@ def choose_layout(
         return Layout(name, devices, None, 1, name)
     # The last tile is padded, so one compiled program serves all.
     width, threads = tile_width(environment, learner, learners), math.ceil(cores() / len(devices))
-    target = "tiles" if learner.needs_messages and devices[0].platform == "cpu" else "plain"
+    target = networks.target(environment, learner) if devices[0].platform == "cpu" else "plain"
     is_narrow = max(width, learners // 2) * learner.outline.copies <= NARROW
     is_small = target == "tiles" and is_narrow and isinstance(environment.core, TabularEnvironment)
     return Layout("tiles", devices, width, threads, target, is_small)

@@ -138,7 +138,7 @@ def _jitted(function: Callable, devices: tuple[jax.Device, ...], layout: str, is
     program.__name__ = function.__name__  # For profiles and JAX's logs.
     # Narrow loops over a model's tables gain nothing from LLVM's higher levels, and the other programs hardly run.
     level = int(function in (advance, tallies, rollout)) if is_small else None
-    options = xla.cpu_options(with_hints=layout == "tiles", level=level) if devices[0].platform == "cpu" else None
+    options = xla.cpu_options(layout, level) if devices[0].platform == "cpu" else None
     return jax.jit(program, donate_argnums=(2,) if function is advance else (), compiler_options=options)
 
 
