@@ -19,6 +19,7 @@ from jaxpomdp.protocols import Actor
 from jaxpomdp.rollouts import loop, measuring, verdicts
 from jaxpomdp.rollouts.loop import Run
 from jaxpomdp.rollouts.measuring import Lengths, Walk
+from jaxpomdp.tracing.traced import strongly_typed
 
 Settings = dict[str, Array]  # The environment's, with a value for each learner.
 
@@ -33,12 +34,13 @@ def _mapped(function: Callable, *arguments: Any) -> Any:
 
 def begin(environment: Prepared, settings: Settings, learner: Ready, seed: Words, index: Bits) -> Run:
     def for_all() -> Run:
-        return each(
+        runs = each(
             lambda own, learner, index: loop.begin(environment.with_settings(own), learner, seed, index),
             settings,
             learner,
             index,
         )
+        return strongly_typed(runs)  # As `advance` leaves them, or that would compile twice.
 
     # In one kernel it compiles sooner.
     return (

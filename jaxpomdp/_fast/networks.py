@@ -14,8 +14,6 @@ from jaxtyping import Array, Float
 from jaxpomdp._fast import hints
 from jaxpomdp.envs.base import Prepared
 from jaxpomdp.learners.own import OwnLearner, Ready
-from jaxpomdp.networks.actor import NetworkActor
-from jaxpomdp.networks.architectures import BUILT_IN
 from jaxpomdp.numerics import xla
 from jaxpomdp.rollouts import loop
 
@@ -46,8 +44,11 @@ def target(environment: Prepared, learner: Ready) -> str:
     """On a CPU, for `xla.tracing_for` and `xla.cpu_options`."""
     if not isinstance(learner, OwnLearner) or learner.needs_messages:
         return "tiles"
+    from jaxpomdp.networks.actor import NetworkActor  # A sweep of tables need not import Equinox.
+    from jaxpomdp.networks.architectures import BUILT_IN
+
     actor = learner.code.policy.like
-    is_ours = isinstance(actor, NetworkActor) and type(actor.network) in BUILT_IN.values()
+    is_ours = type(actor) is NetworkActor and type(actor.network) in BUILT_IN.values()
     return "network" if is_ours and hints.environment_takes_hints(environment) else "plain"
 
 

@@ -109,7 +109,7 @@ class Trials(Blockwise):
         return TrialsState(
             running=ascent,
             waiting=ascent,
-            role=jnp.full_like(count, Role.INCUMBENT),
+            role=jnp.full(count.shape, Role.INCUMBENT.value, jnp.int32),
             fixed=policy,
             incumbent=policy,
             taken=jnp.zeros_like(policy),
@@ -122,7 +122,7 @@ class Trials(Blockwise):
 
     def _first_state(self, uniform: PerPair) -> TrialsState:
         state = super()._first_state(uniform)
-        return state._replace(role=jnp.full_like(state.role, Role.UNIFORM))
+        return state._replace(role=jnp.full_like(state.role, Role.UNIFORM.value))
 
     def behaviour(self, state: TrialsState) -> PerPair:
         return jnp.where(state.role > Role.CHALLENGER, state.fixed, self._ascent.behaviour(state.running))
