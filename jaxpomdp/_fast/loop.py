@@ -59,7 +59,7 @@ def _rule(learner: Blockwise, state: State) -> returns.Rule:
 
 
 def _learned(learner: Blockwise, state: State, rule: returns.Rule, steps: Transition, walked: tuple) -> State:
-    sums = xla.one_kernel(lambda: returns.block_sums(rule, steps, walked, learner.episodic))
+    sums = returns.block_sums(rule, steps, walked, learner.episodic)
     return _kernel(learner, lambda: learner.learn_from_sums(state, sums))
 
 

@@ -76,8 +76,9 @@ class SwitchedChallengers(Challengers):
 class SwitchedTrials(Trials):
     doubts: float = 1.0
 
-    def _is_doubted(self, state: Any) -> Any:
-        return super()._is_doubted(state) & (self.doubts > 0)
+    def _findings(self, state: Any) -> Any:
+        found = super()._findings(state)
+        return found._replace(is_doubted=found.is_doubted & (self.doubts > 0))
 
 
 SWITCHED = SwitchedTrials(

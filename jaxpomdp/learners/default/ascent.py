@@ -19,6 +19,7 @@ from jaxpomdp.learners.default.scale import Scale
 from jaxpomdp.learners.default.step import Step
 from jaxpomdp.learners.default.window import Clock, Recent, Window
 from jaxpomdp.numerics.indexing import PerLearner, PerPair, ratio_or_zero, sum_along
+from jaxpomdp.numerics.xla import own_loop
 
 
 class AscentState(NamedTuple):
@@ -86,17 +87,20 @@ class Ascent(Blockwise):
         )
 
     def learn_from_sums(self, state: AscentState, sums: BlockSums) -> AscentState:
-        policy, behaviour, clock = state.policy, self.behaviour(state), self.window.tick(state.clock)
-        weights = ratio_or_zero(policy, behaviour)
+        # `own_loop` changes no value. It keeps the compiler from working one out again for each of its uses.
+        clock, behaviour = own_loop(lambda: (self.window.tick(state.clock), self.behaviour(state)))
+        weights = own_loop(lambda: ratio_or_zero(state.policy, behaviour))
         sums, late, trace = returns.pooled(sums, state.trace, behaviour, weights)
-        critic = self.critic.counted(state.critic, sums, clock)
-        gradients = self.critic.gradients(critic, sums, late, behaviour, weights)
+        critic = own_loop(lambda: self.critic.counted(state.critic, sums, clock))
+        gradients = own_loop(lambda: self.critic.gradients(critic, sums, late, behaviour, weights))
         evidence = self.horizon.update(state.horizon, gradients, clock)
-        trust = self.horizon.trust(evidence, clock)
-        gradient = sum_along(trust * gradients, 0)[0]
+        trust = own_loop(lambda: self.horizon.trust(evidence, clock))
+        gradient = own_loop(lambda: sum_along(trust * gradients, 0)[0])
         squares = self.scale.update(state.scale, gradient, clock)
-        scale = self.scale.scale(squares, policy, clock.total(critic.visits), clock)
-        point = self.step.update(state.point, gradient, scale, behaviour, self.uniform(*policy.shape), clock)
+        scale = self.scale.scale(squares, state.policy, clock.total(critic.visits), clock)
+        point = own_loop(
+            lambda: self.step.update(state.point, gradient, scale, behaviour, self.uniform(*scale.shape), clock)
+        )
         critic = self.critic.update(critic, sums, late, behaviour, weights, trust, clock, self.episodic)
         return AscentState(
             clock, critic, evidence, squares, point, self.report.update(state.report, point, clock), trace

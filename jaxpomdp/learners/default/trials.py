@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from jaxpomdp.learners.built_in import Setting, part, setting
 from jaxpomdp.learners.default import returns
@@ -18,7 +18,7 @@ from jaxpomdp.learners.default.returns import BlockSums, Rule
 from jaxpomdp.learners.default.window import LONGEST_SUM
 from jaxpomdp.numerics import streams
 from jaxpomdp.numerics.indexing import Bits, Index, PerLearner, PerPair, one_hot, pick, table_sum, where
-from jaxpomdp.numerics.xla import if_any
+from jaxpomdp.numerics.xla import if_any, own_loop
 from jaxpomdp.protocols import Flag, State
 
 SHORTEST_CLIMB, SHORTEST_CHALLENGE = 3, 8  # Blocks.
@@ -38,6 +38,19 @@ class Role(enum.IntEnum):
     ACTING = 4  # The policy that the champion acts by.
     INCUMBENT = 5  # The policy that is handed in.
     UNIFORM = 6  # Its record is never cleared, since this policy never changes.
+
+
+class Findings(NamedTuple):
+    """What the records say. Each flag is read only after the trial that it is about."""
+
+    values: Float[
+        Array, "roles *learners"
+    ]  # -∞ for a policy that has ended no episode, since it may go round in circles.
+    has_gained: Flag  # The ascent that has just climbed is likely better than the uniform policy.
+    is_promising: Flag  # The newcomer is not likely worse than the champion.
+    wins: Flag  # The challenger is clearly better.
+    is_doubted: Flag  # The proposed policy is clearly worse.
+    stays: Flag  # The incumbent is clearly better than the uniform policy.
 
 
 class TrialsState(NamedTuple):
@@ -166,46 +179,42 @@ class Trials(Blockwise):
         waited = self.wait * (table.shape[0] * table.shape[1] / self.steps_per_block(table))
         return (self.share * jnp.maximum(blocks - waited, 0)).astype(jnp.float32)
 
-    def _leads(self, state: TrialsState, role: Role, reference: Role, errors: Setting) -> Flag:
-        """Whether the role's value is at least the reference's, plus so many standard errors."""
-        record, other = state.record(role), state.record(reference)
-        return record.value(self.episodic) - other.value(self.episodic) >= errors * record.error(other, self.episodic)
+    def _findings(self, state: TrialsState) -> Findings:
+        records, champion, uniform = state.records, state.record(Role.CHAMPION), state.record(Role.UNIFORM)
+        values = own_loop(lambda: records.value(self.episodic))
+        lead, errors = values - values[Role.CHAMPION], own_loop(lambda: records.error(champion, self.episodic))
+        has_ended = records.ticks > 0
+        climbed = jnp.where(state.role == Role.CHALLENGER, lead[Role.CHALLENGER], 0) - lead[Role.UNIFORM]
+        kept = values[Role.INCUMBENT] - values[Role.UNIFORM]
+        return Findings(
+            values=jnp.where(has_ended, values, -jnp.inf),
+            has_gained=(climbed > self.gain * errors[Role.UNIFORM]) & (uniform.blocks > 0),
+            is_promising=(lead >= -self.gain * errors)[Role.NEWCOMER],
+            wins=(has_ended & (lead > self.win * errors))[Role.CHALLENGER],
+            is_doubted=~(has_ended & (lead >= -self.win * errors))[Role.PROPOSED],
+            stays=has_ended[Role.INCUMBENT]
+            & (kept > self.win * state.record(Role.INCUMBENT).error(uniform, self.episodic)),
+        )
 
-    def _beats(self, state: TrialsState, role: Role, reference: Role) -> Flag:
-        """Whether it leads clearly. A policy that has ended no episode may go round in circles."""
-        record, other = state.record(role), state.record(reference)
-        is_ahead = (record.ticks > 0) & (record.value(self.episodic) > other.value(self.episodic))
-        return is_ahead & self._leads(state, role, reference, self.win)
-
-    def _is_doubted(self, state: TrialsState) -> Flag:
-        """Of the proposed policy, after its trial."""
-        return ~self._leads(state, Role.PROPOSED, Role.CHAMPION, -self.win) | (state.record(Role.PROPOSED).ticks == 0)
-
-    def _handed_in(self, state: TrialsState, is_doubted: Flag) -> Index:
+    def _handed_in(self, state: TrialsState, found: Findings) -> Index:
         """The role whose policy is the incumbent after this trial."""
-
-        def value(role: Role) -> PerLearner:
-            return jnp.where(state.record(role).ticks > 0, state.record(role).value(self.episodic), -jnp.inf)
-
+        proposed, acting, incumbent = (found.values[role] for role in (Role.PROPOSED, Role.ACTING, Role.INCUMBENT))
         # In a tie, as between three that ended no episode, the one that explores is taken.
-        best = jnp.where(value(Role.PROPOSED) > value(Role.ACTING), Role.PROPOSED, Role.ACTING)
-        is_replaced = jnp.maximum(value(Role.PROPOSED), value(Role.ACTING)) >= value(Role.INCUMBENT)
+        best = jnp.where(proposed > acting, Role.PROPOSED, Role.ACTING)
         has_rivals = state.record(Role.ACTING).blocks > 0  # The policy that a run starts from has none.
-        best = jnp.where((state.role == Role.INCUMBENT) & has_rivals & is_replaced, best, Role.INCUMBENT)
-        stays = self._beats(state, Role.INCUMBENT, Role.UNIFORM)
-        best = jnp.where((state.role == Role.UNIFORM) & ~stays, Role.UNIFORM, best)
-        return jnp.where((state.role == Role.PROPOSED) & ~is_doubted, Role.PROPOSED, best)
+        is_replaced = (state.role == Role.INCUMBENT) & has_rivals & (jnp.maximum(proposed, acting) >= incumbent)
+        best = jnp.where(is_replaced, best, Role.INCUMBENT)
+        best = jnp.where((state.role == Role.UNIFORM) & ~found.stays, Role.UNIFORM, best)
+        return jnp.where((state.role == Role.PROPOSED) & ~found.is_doubted, Role.PROPOSED, best)
 
-    def _next_role(self, state: TrialsState, has_climbed: Flag, is_doubted: Flag) -> Index:
-        has_gained = ~self._leads(state, Role.UNIFORM, Role.CHAMPION, -self.gain)
-        has_gained &= state.record(Role.UNIFORM).blocks > 0
-        is_promising = self._leads(state, Role.NEWCOMER, Role.CHAMPION, -self.gain)
+    def _next_role(self, state: TrialsState, found: Findings) -> Index:
         is_owed = state.challenged < self._allowance(state.blocks.astype(jnp.float32), state.fixed)
         role = jnp.where(is_owed, Role.NEWCOMER, Role.CHAMPION)
-        role = jnp.where((state.role == Role.NEWCOMER) & is_promising, Role.CHALLENGER, role)
+        role = jnp.where((state.role == Role.NEWCOMER) & found.is_promising, Role.CHALLENGER, role)
         role = jnp.where(state.role == Role.ACTING, Role.INCUMBENT, role)
-        role = jnp.where((state.role == Role.PROPOSED) & is_doubted, Role.ACTING, role)
-        return jnp.where(has_climbed, jnp.where(has_gained, Role.PROPOSED, Role.UNIFORM), role).astype(jnp.int32)
+        role = jnp.where((state.role == Role.PROPOSED) & found.is_doubted, Role.ACTING, role)
+        has_climbed = (state.role == Role.CHAMPION) | (state.role == Role.CHALLENGER) & found.wins
+        return jnp.where(has_climbed, jnp.where(found.has_gained, Role.PROPOSED, Role.UNIFORM), role)
 
     def _length(self, role: Index, blocks: PerLearner, table: PerPair) -> Index:
         """Of the role's trial, in blocks."""
@@ -216,21 +225,29 @@ class Trials(Blockwise):
     def _reviewed(self, state: TrialsState, due: Flag) -> TrialsState:
         """Where a trial is `due` to end, act on its outcome and begin the next."""
         ascent, blocks = self._ascent, state.blocks.astype(jnp.float32)
-        wins = due & (state.role == Role.CHALLENGER) & self._beats(state, Role.CHALLENGER, Role.CHAMPION)
-        has_climbed, is_doubted = wins | due & (state.role == Role.CHAMPION), self._is_doubted(state)
-        state = state.with_record(Role.CHAMPION, state.record(Role.CHALLENGER), wins)
+        found = own_loop(lambda: self._findings(state))
+
+        def decided() -> tuple:
+            wins = due & (state.role == Role.CHALLENGER) & found.wins
+            best, role = (
+                jnp.where(due, self._handed_in(state, found), Role.INCUMBENT),
+                jnp.where(due, self._next_role(state, found), state.role),
+            )
+            return wins, wins | due & (state.role == Role.CHAMPION), best, role.astype(jnp.int32)
+
+        wins, has_climbed, best, role = own_loop(decided)
         champion = where(has_climbed, state.running, state.waiting)
-        proposed, uniform = ascent.policy(champion), self.uniform(*state.fixed.shape)
-        policies = {Role.PROPOSED: proposed, Role.ACTING: ascent.behaviour(champion), Role.UNIFORM: uniform}
+        proposed, acting = own_loop(lambda: (ascent.policy(champion), ascent.behaviour(champion)))
+        uniform = self.uniform(*proposed.shape)
 
         def policy_of(chosen: Index) -> PerPair:
-            return jnp.select([chosen == role for role in policies], list(policies.values()), state.incumbent)
+            table = jnp.where(chosen == Role.UNIFORM, uniform, state.incumbent)
+            return jnp.where(chosen == Role.PROPOSED, proposed, jnp.where(chosen == Role.ACTING, acting, table))
 
-        best = jnp.where(due, self._handed_in(state, is_doubted), Role.INCUMBENT)
-        role = jnp.where(due, self._next_role(state, has_climbed, is_doubted), state.role)
-        state = state.with_record(Role.INCUMBENT, state.record(best))
+        state = state.with_record(Role.INCUMBENT, state.record(best)).with_record(
+            Role.CHAMPION, state.record(Role.CHALLENGER), wins
+        )
         state = state.with_record(role, Record(0, 0, 0, 0), due & (role != Role.UNIFORM))  # type: ignore[arg-type]
-
         start = self.challengers.draw(state.taken + proposed, uniform, self.outline.memory, state.seed)
         running = where(due & (role == Role.CHAMPION), champion, state.running)
         return state._replace(
