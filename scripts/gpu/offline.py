@@ -90,7 +90,7 @@ def figures(plan: Plan) -> dict[str, float]:
 
         return jax.tree.map(shape, tree)
 
-    advance: Any = programs.programs(plan.grid.kinds, layout, plan.task.environment, learners).advance
+    advance: Any = programs.programs(plan.grid.kinds, layout, plan.task.environment, learners, 0).advance
     arguments = (shapes((plan.task.environment, np.int32(0)), False), *shapes((plan.example, plan.like), True))
     lowered = advance.lower(*arguments)
     # With no device, JAX cannot bind the Python function that launches the kernel. Its call stays in the program.

@@ -18,7 +18,7 @@ class Tiles:
 
     def __init__(self, plan: Plan, first: int, count: int, width: int, pool: Executor) -> None:
         self.plan, self.first, self.count, self.pool = plan, first, count, pool
-        self.programs = programs.programs(plan.grid.kinds, plan.layout, plan.task.environment, width)
+        self.programs = programs.programs(plan.grid.kinds, plan.layout, plan.task.environment, width, plan.test_units)
         self.environment = self.place(plan.task.environment, shared=True)
         self._lanes = in_tiles(count, width)
         self.setups = [self.place(plan.grid.at(first + lanes)) for lanes in self._lanes]

@@ -23,6 +23,7 @@ from jaxpomdp.sweeps.planning.layout import Layout
 from jaxpomdp.tracing.traced import Traced
 
 AXIS = "learners"
+SHORT_TEST = 3  # In units of `measuring.UNIT`. Optimising its program would take longer than running it.
 
 
 class HandedIn(NamedTuple):
@@ -128,7 +129,7 @@ def _sharded(function: Callable, devices: tuple[jax.Device, ...]) -> Callable:
     return on_all
 
 
-def _jitted(function: Callable, devices: tuple[jax.Device, ...], layout: str, is_small: bool) -> Any:
+def _jitted(function: Callable, devices: tuple[jax.Device, ...], layout: str, level: int | None) -> Any:
     def traced(*arguments: Any) -> Any:
         # The code relies on NumPy's rules for broadcasting, whatever the user has asked of JAX for their own.
         with xla.tracing_for(layout), jax.numpy_rank_promotion("allow"):
@@ -136,22 +137,18 @@ def _jitted(function: Callable, devices: tuple[jax.Device, ...], layout: str, is
 
     program = _sharded(traced, devices)
     program.__name__ = function.__name__  # For profiles and JAX's logs.
-    # Narrow loops over a model's tables gain nothing from LLVM's higher levels, and the other programs hardly run.
-    level = int(function in (advance, tallies, rollout)) if is_small else None
     options = xla.cpu_options(layout, level) if devices[0].platform == "cpu" else None
     return jax.jit(program, donate_argnums=(2,) if function is advance else (), compiler_options=options)
 
 
-def programs(kinds: tuple[type, ...], layout: Layout, environment: Prepared, width: int) -> Programs:
+def programs(kinds: tuple[type, ...], layout: Layout, environment: Prepared, width: int, test_units: int) -> Programs:
     """For tiles of so many learners. Those that follow fixed policies serve all kinds of learner."""
     shapes = shapes_of(environment), environment.outline, environment.num_messages, width
-    kinds_of: dict[Any, tuple] = dict.fromkeys((begin, start_from, advance, policy, record), kinds) | {
-        tallies: (),
-        rollout: (),
-    }
-    return Programs(
-        *(
-            kept(_jitted, shapes, own, function, layout.devices, layout.target, layout.is_small)
-            for function, own in kinds_of.items()
-        )
-    )
+    # Narrow loops over a model's tables gain nothing from LLVM's higher levels, and the other programs hardly run.
+    busy = (advance, tallies) if test_units <= SHORT_TEST else (advance, tallies, rollout)
+
+    def program(function: Callable) -> Any:
+        own, level = () if function in (tallies, rollout) else kinds, int(function in busy) if layout.is_small else None
+        return kept(_jitted, shapes, own, function, layout.devices, layout.target, level)
+
+    return Programs(*map(program, (begin, start_from, advance, policy, record, tallies, rollout)))
