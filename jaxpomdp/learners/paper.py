@@ -45,15 +45,17 @@ class Online(BuiltIn):
         message, policy = jnp.asarray(transition.message), state.policy
         seen, visited = one_hot(message, len(policy))[:, None], pair_mask(policy, message, transition.action)
         visits = state.estimate.sums.visits.owing(visited)
-        count = own_loop(lambda: sum_along(row_of(visits.value, message) + row_of(visits.rest, message), 0))
-        discount = jnp.where(seen, own_loop(lambda: schedules.discount(count)), state.discount)
+        counts = own_loop(lambda: row_of(visits.value, message) + row_of(visits.rest, message))
+        discount = jnp.where(seen, own_loop(lambda: schedules.discount(sum_along(counts, 0))), state.discount)
         estimate = estimators.fold_step(state.estimate, transition, discount, self.episodic, CompensatedSum.owing)
         estimate = estimate._replace(sums=_settled(estimate.sums))
+
+        old = row_of(policy, message)  # Outside the loop below, so that it is the row that `act` has looked up.
 
         def moved() -> Array:
             row = jax.tree.map(lambda sums: row_of(sums, message) if sums.ndim > message.ndim else sums, estimate)
             # The projection ignores a constant added to the row, so V(m) need not be taken off.
-            return row_of(state.policy, message) + self.step_size * row.action_value
+            return old + self.step_size * (row.centred_returns / jnp.maximum(counts, 1))
 
         points, offered = own_loop(moved), self.offered_row(policy.shape, message)
         points = points if offered is True else jnp.where(offered, points, -1e30)

@@ -109,7 +109,7 @@ VARIANTS: dict[str, dict[str, float]] = {
 
 def table(sizes: Sizes) -> None:
     """All rows run the same seeds, so the error is that of the paired differences."""
-    seeds, lengths = max(2, sizes.seeds // 3 + 1), [sizes.steps(1e5), sizes.steps(1e6)]
+    seeds, lengths = max(2, 2 * sizes.seeds // 3 + 1), [sizes.steps(1e5), sizes.steps(1e6)]
     tasks = sizes.some([task for task in suite.tasks(suite.DESIGN, sizes.folders) if task.is_small])
     found = on_all_cores(lambda task: scored(task, SWITCHED, seeds, lengths, list(VARIANTS.values())), tasks)
     scores = np.array([each.clipped for each in found])  # [task, length, variant, seed]

@@ -12,7 +12,7 @@ from jaxpomdp.sweeps.planning.machine import host_memory
 from jaxpomdp.sweeps.planning.plan import Plan
 
 COHORT_BYTES = 2**29
-COHORT_TILES = 64
+COHORT_TILES = 16
 OVERHEAD = 2**29  # For compiling, and for what is scored a batch at a time.
 
 
