@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Key
+from jaxtyping import Array, Bool, Float, Key
 
 from jaxpomdp.numerics.indexing import Index, PerLearner, PerPair, in_range
 from jaxpomdp.objectives import AVERAGE, Objective
@@ -133,6 +133,18 @@ class Outline:
         """
         shape = (num_messages, num_actions)
         return np.ones(shape, bool) if self.offers is None else np.frombuffer(self.offers, bool).reshape(shape)
+
+    def uniform(self, num_messages: int, num_actions: int) -> Float[np.ndarray, "messages actions"]:
+        """Make the policy that takes each offered action equally often.
+
+        Args:
+            num_messages, num_actions: as `init` is given them.
+
+        Returns:
+            A table [message, action], in float32.
+        """
+        offered = self.offered(num_messages, num_actions)
+        return (offered / offered.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def offering(self, offered: np.ndarray | None) -> "Outline":
         """The outline of a task with these flags [message, action]. None offers every action."""

@@ -111,11 +111,8 @@ def rollout(
     explore: Array,
 ) -> verdicts.Rollout:
     """What `verdicts.summed` gives, as [segment, ..., learner]."""
-    offered = environment.outline.offered(*table.shape[:2])[..., None]
-    uniform, episodic = (
-        jnp.float32(offered / offered.sum(axis=1, keepdims=True)),
-        environment.outline.objective.episodic,
-    )
+    uniform = jnp.asarray(environment.outline.uniform(*table.shape[:2])[..., None])
+    episodic = environment.outline.objective.episodic
     acting, weights = verdicts.lifted(table, uniform, explore)
 
     def follow(walk: Walk, opening: Words, key: Words, weights: PerPair) -> verdicts.Rollout:

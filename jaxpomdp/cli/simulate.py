@@ -9,8 +9,8 @@ import click
 import numpy as np
 
 from jaxpomdp.cli import common
-from jaxpomdp.cli.networks import memory_of
 from jaxpomdp.exact.evaluation import uniform_policy
+from jaxpomdp.exact.networks import memory_of
 from jaxpomdp.exact.problem import has_episodes
 from jaxpomdp.models.model import Model
 from jaxpomdp.models.restarts import with_episodes

@@ -17,6 +17,7 @@ from jaxpomdp.exact import members
 from jaxpomdp.exact.chains import traced
 from jaxpomdp.exact.chains.chain import Chain, Policies, chain_of, mixed, total_over_nodes
 from jaxpomdp.exact.chains.outcomes import Outcome, PerPolicy, outcomes, slopes
+from jaxpomdp.exact.networks import tabled
 from jaxpomdp.exact.problem import settled
 from jaxpomdp.exact.solvers.limits import Limit, Worth
 from jaxpomdp.models.arrays import TracedModel, is_traced
@@ -72,6 +73,7 @@ def uniform_policy(model: Model) -> Float[np.ndarray, "messages actions"]:
 
 
 def outcome(model: Model, policy: ArrayLike, objective: Objective) -> Outcome:
+    policy = tabled(model, policy)
     if isinstance(model, TracedModel) or is_traced(policy):
         model = _holding(model, policy)
         return traced.outcome(model, _matched(model, policy), objective)
@@ -103,6 +105,7 @@ def _controlled(chain: Chain, policy: ArrayLike, memory: int) -> Outcome:
 
 def _holding(model: Model, policy: ArrayLike) -> Model:
     """The model with as much memory as the policy has."""
+    policy = tabled(model, policy)
     return (
         with_memory(without_memory(model), memory_in(policy, model.names)) if _has_more_memory(policy, model) else model
     )
@@ -122,8 +125,8 @@ def value(
     Args:
         model: a `Model`, or a sequence of models with the same messages and actions, such as a `Stack`. The small
             models of a sequence are solved all at once, in JAX.
-        policy: a `Policy`, which may have memory, or tables [..., message, action]. For a sequence of models, one table
-            for all or [member, ..., message, action].
+        policy: a `Policy`, which may have memory, a feed-forward network, or tables [..., message, action]. For a
+            sequence of models, one table for all or [member, ..., message, action].
         objective: "average", "discounted" or "episode". By default the one that `sweep` would choose.
         discount: selects "discounted". Without it, that objective takes the model's own discount.
 
@@ -325,7 +328,7 @@ def is_local_maximum(
 def _matched(model: Model, policy: ArrayLike) -> ArrayLike:
     if not isinstance(model, TracedModel):
         require_model(model)
-    return matched(policy, model.names)
+    return matched(tabled(model, policy), model.names)
 
 
 def tables_for(model: Model, policy: ArrayLike) -> PolicyTable:

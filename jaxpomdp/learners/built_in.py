@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Key
 
 from jaxpomdp import simplex
@@ -103,5 +102,5 @@ class BuiltIn(abc.ABC):
         return jnp.moveaxis(jnp.asarray(self.outline.offered(*shape[:2]))[message], -1, 0)
 
     def uniform(self, *shape: int) -> PerPair:
-        offered = np.broadcast_to(self.offered(shape), (*shape[:2], *(1,) * (len(shape) - 2)))
-        return jnp.broadcast_to(jnp.asarray(offered / offered.sum(axis=1, keepdims=True), jnp.float32), shape)
+        table = self.outline.uniform(*shape[:2])
+        return jnp.broadcast_to(table.reshape(*table.shape, *(1,) * (len(shape) - 2)), shape)

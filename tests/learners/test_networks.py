@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import jaxpomdp
 from jaxpomdp import Model, Transition, exact
 from jaxpomdp.learners import PPO, Gradient
+from jaxpomdp.learners.gradient import dealt
 from jaxpomdp.networks import GRU, MLP, Network
-from tests.helpers import assert_same_result
+from tests.helpers import assert_mean, assert_same_result
 
 pytestmark = pytest.mark.long
 SMALL = MLP((8,))
@@ -41,6 +44,10 @@ class Doors:
 def test_a_network_finds_the_corridors_stochastic_optimum_and_is_scored_exactly():
     result = jaxpomdp.sweep("corridor", Gradient(network=SMALL, entropy=[0, 1]), 4, 300_000, record_at=[])
     np.testing.assert_allclose(result.value, exact.value(jaxpomdp.load("corridor"), result.policy))
+    one = result.sel(entropy=0, seed=1)
+    assert exact.value(jaxpomdp.load("corridor"), one.learned_policy()) == pytest.approx(one.value)
+    with pytest.raises(ValueError, match="other messages"):
+        exact.value(jaxpomdp.load("tiger"), one.learned_policy())
     greedy, diffuse = np.median(result.policy[..., 0, 1], axis=-1)
     assert greedy == pytest.approx(2 - 2**0.5, abs=0.04) and 0.48 < diffuse < greedy
 
@@ -106,3 +113,15 @@ def test_a_users_module_learns_and_is_stored_as_arrays(make, tmp_path):
     np.testing.assert_allclose(policy.actor.chances(0), result.policy[result.learner_at(0.5)][0], atol=1e-5)
     with pytest.raises(ValueError, match="network="):
         jaxpomdp.load_policy(tmp_path / "policy.json")
+
+
+@settings(max_examples=4)
+@given(st.integers(6, 60), st.integers(2, 6))
+def test_a_pass_takes_no_sample_twice_and_favours_none(count, minibatches):
+    passes, rows = 3000, count // minibatches
+    drawn = np.reshape(
+        jax.jit(dealt, static_argnums=(1, 2, 3))(jax.random.key(0), count, passes, minibatches), (passes, -1)
+    )
+    is_drawn = drawn[..., None] == np.arange(count)
+    assert drawn.shape[1] == rows * minibatches and is_drawn.any(axis=2).all() and is_drawn.sum(axis=1).max() == 1
+    assert_mean(is_drawn[:, :rows].any(axis=1), rows / count, resolution=0.06)  # The first minibatch.

@@ -10,9 +10,11 @@ import pytest
 
 import jaxpomdp
 from jaxpomdp import Model, training
-from jaxpomdp._fast import engine
-from jaxpomdp.learners import Batch, Default, Olpomdp, Online, QLearning, Sarsa
+from jaxpomdp._fast import engine, networks
+from jaxpomdp.learners import PPO, Batch, Default, Olpomdp, Online, QLearning, Sarsa
+from jaxpomdp.networks import GRU, MLP
 from jaxpomdp.numerics import xla
+from jaxpomdp.rollouts import loop
 from jaxpomdp.tracing.traced import named
 from tests.helpers import random_arrays
 from tests.sweeps.test_sweep import Corridor
@@ -107,6 +109,28 @@ def test_the_fast_path_gives_the_run_of_the_generic_loop(task, learner, copies, 
     generic = jax.jit(lambda *arguments: engine.generic_advance(*arguments))(*given, first, blocks)
     assert not agreeing(first, generic).any()
     assert agreeing(fast, generic).sum() >= 7  # Rounding may tip one draw, after which that learner goes its own way.
+
+
+@pytest.mark.parametrize("network", [MLP((11, 16)), GRU(9)], ids=["MLP", "GRU"])
+def test_a_networks_kernel_samples_what_the_generic_loop_does(network):
+    environment, learner = timed_and_discounted(), PPO(network=network, copies=8)
+    like = jaxpomdp.policies(environment, learner, jaxpomdp.init(environment, learner, 0, 1))
+    rng, bits = np.random.default_rng(0), (np.arange(8, dtype=np.uint32),) * 2
+    actor = jax.tree.map(lambda leaf: np.float32(rng.normal(size=leaf.shape[1:])) / 2, like)
+    given = actor, *loop.opened(environment, actor.start(), bits), bits, (np.uint32(0),) * 2
+    fast, generic = (
+        jax.jit(lambda *given: sample(environment, *given, 20)[1], compiler_options=xla.cpu_options("network"))(*given)  # noqa: B023
+        for sample in (networks.sample_actor, loop.sample_actor)
+    )
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), fast, generic)
+    assert len(np.unique(fast.action)) > 1
+
+
+def test_a_new_run_has_the_types_of_a_trained_one():
+    """Otherwise `advance` would be compiled a second time."""
+    given = training._ready(continuing(), Default(), 8, 1)
+    first = jax.eval_shape(engine.begin, *given, (np.uint32(1),) * 2, np.arange(8, dtype=np.uint32))
+    assert jax.tree.leaves(first) == jax.tree.leaves(jax.eval_shape(engine.advance, *given, first, 1))
 
 
 @pytest.mark.parametrize("learner", [Online, pytest.param(Default, marks=slow)])

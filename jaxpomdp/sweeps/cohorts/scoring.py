@@ -145,8 +145,8 @@ class RolloutScorer:
         return tiles.joined(tiles.each(measure, shared, tiles.setups, policies))
 
     def of_uniform(self, tiles: Tiles) -> Measured:
-        offered = self.plan.task.environment.outline.offered(*self.plan.table)[..., None]
-        tables = tiles.split(np.float32(offered / offered.sum(axis=1, keepdims=True)).repeat(tiles.count, -1))
+        uniform = self.plan.task.environment.outline.uniform(*self.plan.table)
+        tables = tiles.split(uniform[..., None].repeat(tiles.count, -1))
         return self.measured(
             tiles, tables, tiles.environment, self.plan.steps, episodes=self.plan.task.objective.episodic
         )

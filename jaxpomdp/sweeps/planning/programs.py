@@ -147,7 +147,7 @@ def programs(kinds: tuple[type, ...], layout: Layout, environment: Prepared, wid
     # Narrow loops over a model's tables gain nothing from LLVM's higher levels, and the other programs hardly run.
     busy = (advance, tallies) if test_units <= SHORT_TEST else (advance, tallies, rollout)
 
-    def program(function: Callable) -> Any:
+    def program(function: Any) -> Any:
         own, level = () if function in (tallies, rollout) else kinds, int(function in busy) if layout.is_small else None
         return kept(_jitted, shapes, own, function, layout.devices, layout.target, level)
 
