@@ -141,7 +141,9 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         if old["learner"] == new["learner"]:
             # A setting that was left alone follows its default from one revision of a learner to the next.
             chosen = [name for side in (old, new) for name in _not_defaults(side)]
-            yield from _unequal(chosen, old["settings"], new["settings"])
+            gone = [name for name in chosen if name in old["defaults"] and name not in new["settings"]]
+            yield from (f"it set {name}, which this learner lacks: `start` begins a new run from it" for name in gone)
+            yield from _unequal([name for name in chosen if name not in gone], old["settings"], new["settings"])
         for part in (old["code"] | new["code"]) if traced else ():
             if old["code"].get(part) != new["code"].get(part):
                 yield f"the {part}'s code or constants differ"

@@ -303,6 +303,7 @@ class Greedily(Blockwise):
         return returns.Rule(jnp.stack([zero] * 5), zero, zero, 0 * state.logits[:, 0], 1 + 0 * state.logits)
 
     def learn_from_sums(self, state, sums):
+        sums = returns.added_up(sums, self.outline.copies, state.logits.shape[2:])
         return Counts(state.logits + 0.02 * sums.rewards / (sums.visits + 1))
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -74,6 +75,19 @@ def test_an_action_with_a_rare_large_loss_is_given_up_altogether():
     model, objective, best, *_ = families.rare_loss(0.01, 10_000)
     result = trained(model, seeds=32, objective=objective)
     assert (result.policy[:, 0, 1] == 0).mean() >= 0.9 and np.median(result.value) == pytest.approx(best, abs=1e-12)
+
+
+def test_a_run_that_goes_on_from_the_best_policy_keeps_it_beside_a_rare_loss():
+    """The uniform policy's first trial is too short to show that it is worse."""
+    model, objective, best, *_ = families.rare_loss(0.001, 3000)
+    environment, safe = jaxpomdp.environment(model, objective), jnp.float32([[1, 0]])[..., None].repeat(32, -1)
+    learner, run = (
+        Default(outline=dataclasses.replace(environment.outline, is_driven=True)),
+        jaxpomdp.init(environment, Default(), SEED, 32),
+    )
+    run = run._replace(learner=learner.start_from(run.learner, safe, jnp.full(32, 3e6)))
+    tables = jaxpomdp.policies(environment, Default(), jaxpomdp.advance(environment, Default(), run, 200))
+    assert np.isclose(exact.value(model, np.array(tables, float), objective), best).all()
 
 
 def test_early_noise_leads_few_learners_into_a_corner():

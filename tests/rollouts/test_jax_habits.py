@@ -124,6 +124,26 @@ def test_learners_are_split_among_devices_with_no_collectives(case):
     assert done.returncode == 0, done.stderr
 
 
+def test_a_sweep_keeps_its_bits_with_more_cpu_devices_and_shards_a_gpus_layout_among_them(tmp_path):
+    script = (
+        "import jaxpomdp, sys\n"
+        "for layout in None, 'wide':\n"
+        "    found = jaxpomdp.sweep('4x3', None, 8, 20_000, test_steps=0, record_at=[], layout=layout)\n"
+        "    found.save(f'{sys.argv[1]}/{layout}.npz')"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script, tmp_path],
+        check=True,
+        env=ENVIRONMENT | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"},
+    )
+    tiles, wide = (jaxpomdp.load_result(tmp_path / f"{layout}.npz") for layout in (None, "wide"))
+    assert (tiles.info["devices"], wide.info["devices"]) == (1, 2)
+    assert np.median(np.abs(wide.policy - tiles.policy).max(axis=(1, 2))) < 1e-3
+    if jax.default_backend() == "cpu":
+        here = jaxpomdp.sweep("4x3", None, 8, 20_000, test_steps=0, record_at=[])
+        np.testing.assert_array_equal(tiles.policy, here.policy)
+
+
 @pytest.mark.parametrize(
     ("task", "name"),
     [

@@ -8,6 +8,7 @@ from jaxpomdp.learners.default.exploration import Exploration
 from jaxpomdp.learners.default.horizon import Horizon
 from jaxpomdp.learners.default.preset import Default
 from jaxpomdp.learners.default.report import Report
+from jaxpomdp.learners.default.returns import BlockSums, Rule, added_up
 from jaxpomdp.learners.default.scale import Scale
 from jaxpomdp.learners.default.step import Step
 from jaxpomdp.learners.default.trials import Trials
@@ -15,6 +16,7 @@ from jaxpomdp.learners.default.window import Window
 
 __all__ = [
     "Ascent",
+    "BlockSums",
     "Blockwise",
     "Challengers",
     "Critic",
@@ -22,8 +24,10 @@ __all__ = [
     "Exploration",
     "Horizon",
     "Report",
+    "Rule",
     "Scale",
     "Step",
     "Trials",
     "Window",
+    "added_up",
 ]

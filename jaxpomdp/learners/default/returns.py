@@ -15,25 +15,47 @@ Trace = Float[Array, "messages actions copies *learners"]  # The paper's β, for
 
 
 class Rule(NamedTuple):
-    """How a block's steps become returns."""
+    """How a block's steps become returns.
 
-    discounts: PerHorizon  # Rising.
-    centre: PerLearner  # R, which is taken off every reward.
-    self_centred: PerLearner  # 1 where R is not known yet, so that the block's own mean reward is taken off. Else 0.
-    baseline: PerMessage  # V(m), which stands in for the tail that γ cuts off.
-    weights: PerPair  # π / μ: the weight of a step's reward in the returns of the steps before it.
+    Attributes:
+        discounts: [5, *learners], rising: γ for each of five horizons. Repeat one if you need fewer.
+        centre: [*learners]: R, which is taken off every reward.
+        self_centred: [*learners]: 1 where R is not known yet, so that the block's own mean reward is taken off. Else 0.
+        baseline: [message, *learners]: V, which stands in for the tail that γ cuts off.
+        weights: [message, action, *learners]: that of a step's reward in the returns of the steps before it.
+    """
+
+    discounts: PerHorizon
+    centre: PerLearner
+    self_centred: PerLearner
+    baseline: PerMessage
+    weights: PerPair
 
 
 class BlockSums(NamedTuple):
+    """The sums of a block under a `Rule`. With copies there is a lane for each, and `added_up` sums over those.
+
+    Attributes:
+        visits: [message, action, *lanes].
+        rewards: likewise, Σ (r - R) of each pair's own steps.
+        tails: [5, message, action, *lanes]: Σ of the rest of those steps' returns, for each horizon.
+        fresh: [message, action, *lanes]: what the block's own visits leave in the trace of the longest horizon.
+        first: [*lanes], as are the rest: for that horizon, the first step's return less its V, as earlier steps see it.
+        kept: the share of the earlier trace that lasts through the block.
+        passed: Σ w (r - R), with the rule's weights w.
+        steps: the block's length.
+        ticks: what the value is counted by: steps, or ends of episodes.
+    """
+
     visits: PerPair
-    rewards: PerPair  # Σ (r - R)
-    tails: Float[Array, "horizons messages actions *learners"]  # Σ of the rest of the return, for each horizon.
-    fresh: PerPair  # What the block's own visits leave in the trace.
-    first: PerLearner  # For the longest horizon, the first step's return less its V, as earlier steps see it.
-    kept: PerLearner  # The share of the earlier trace that lasts through the block.
-    passed: PerLearner  # Σ w (r - R)
+    rewards: PerPair
+    tails: Float[Array, "horizons messages actions *learners"]
+    fresh: PerPair
+    first: PerLearner
+    kept: PerLearner
+    passed: PerLearner
     steps: PerLearner
-    ticks: PerLearner  # What the value is counted by: steps, or ends of episodes.
+    ticks: PerLearner
 
 
 def _centre(rule: Rule, block: Transition) -> PerLearner:
@@ -53,6 +75,8 @@ def walked_back(rule: Rule, block: Transition, episodic: bool) -> tuple[Array, A
 
 def block_sums(rule: Rule, block: Transition, walked: tuple[Array, Array], episodic: bool) -> BlockSums:
     """`walked` is what `walked_back` gives."""
+    if len(rule.discounts) != HORIZONS:
+        raise ValueError(f"A rule needs {HORIZONS} discounts, not {len(rule.discounts)}. Repeat one if you need fewer.")
     (first, columns), centre = walked, _centre(rule, block)
     steps, passed = jnp.full_like(centre, len(block.reward)), rule.weights * columns[-2]
     return BlockSums(
@@ -69,7 +93,16 @@ def block_sums(rule: Rule, block: Transition, walked: tuple[Array, Array], episo
 
 
 def added_up(sums: BlockSums, copies: int, learners: tuple[int, ...]) -> BlockSums:
-    """Over the copies of each learner."""
+    """Sum over the copies of each learner.
+
+    Args:
+        sums: for each lane.
+        copies: `outline.copies` of the learner.
+        learners: the shape of the axes that its tables have after [message, action].
+
+    Returns:
+        The sums, whose arrays end in those axes.
+    """
     if copies == 1:
         return sums
     axis = -1 - len(learners)

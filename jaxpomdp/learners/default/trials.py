@@ -50,7 +50,7 @@ class Findings(NamedTuple):
     is_promising: Flag  # The newcomer is not likely worse than the champion.
     wins: Flag  # The challenger is clearly better.
     is_doubted: Flag  # The proposed policy is clearly worse.
-    stays: Flag  # The incumbent is clearly better than the uniform policy.
+    stays: Flag  # The incumbent holds its place against the uniform policy.
 
 
 class TrialsState(NamedTuple):
@@ -186,6 +186,8 @@ class Trials(Blockwise):
         has_ended = records.ticks > 0
         climbed = jnp.where(state.role == Role.CHALLENGER, lead[Role.CHALLENGER], 0) - lead[Role.UNIFORM]
         kept = values[Role.INCUMBENT] - values[Role.UNIFORM]
+        # Until a policy has been proposed, the incumbent is the user's own start, which gets the benefit of the doubt.
+        needed = jnp.where(state.record(Role.PROPOSED).blocks > 0, self.win, -self.win)
         return Findings(
             values=jnp.where(has_ended, values, -jnp.inf),
             has_gained=(climbed > self.gain * errors[Role.UNIFORM]) & (uniform.blocks > 0),
@@ -193,7 +195,7 @@ class Trials(Blockwise):
             wins=(has_ended & (lead > self.win * errors))[Role.CHALLENGER],
             is_doubted=~(has_ended & (lead >= -self.win * errors))[Role.PROPOSED],
             stays=has_ended[Role.INCUMBENT]
-            & (kept > self.win * state.record(Role.INCUMBENT).error(uniform, self.episodic)),
+            & (kept > needed * state.record(Role.INCUMBENT).error(uniform, self.episodic)),
         )
 
     def _handed_in(self, state: TrialsState, found: Findings) -> Index:

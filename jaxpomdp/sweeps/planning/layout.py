@@ -48,6 +48,8 @@ def choose_layout(
         name = "fused" if fused.applies(environment, learner) and _has_cuda_core() else "wide"
     if name not in (None, "tiles"):
         return Layout(name, devices, None, 1, name)
+    # Threads fill the cores. A program that is sharded among CPU devices would be no faster, and would round otherwise.
+    devices = devices[:1] if devices[0].platform == "cpu" else devices
     # The last tile is padded, so one compiled program serves all.
     width, threads = tile_width(environment, learner, learners), math.ceil(cores() / len(devices))
     target = networks.target(environment, learner) if devices[0].platform == "cpu" else "plain"
