@@ -40,16 +40,20 @@ class Columns:
         )
 
 
+def is_built_in(actor: Any) -> bool:
+    from jaxpomdp.networks.actor import NetworkActor  # A sweep of tables need not import Equinox.
+    from jaxpomdp.networks.architectures import BUILT_IN
+
+    return type(actor) is NetworkActor and type(actor.network) in BUILT_IN.values()
+
+
 def target(environment: Prepared, learner: Ready) -> str:
     """On a CPU, for `xla.tracing_for` and `xla.cpu_options`."""
     if not isinstance(learner, OwnLearner) or learner.needs_messages:
         return "tiles"
-    from jaxpomdp.networks.actor import NetworkActor  # A sweep of tables need not import Equinox.
-    from jaxpomdp.networks.architectures import BUILT_IN
-
-    actor = learner.code.policy.like
-    is_ours = type(actor) is NetworkActor and type(actor.network) in BUILT_IN.values()
-    return "network" if is_ours and hints.environment_takes_hints(environment) else "plain"
+    return (
+        "network" if is_built_in(learner.code.policy.like) and hints.environment_takes_hints(environment) else "plain"
+    )
 
 
 def sample_actor(environment: Prepared, actor: Any, *place_and_steps: Any) -> Any:

@@ -16,8 +16,6 @@ class Form(NamedTuple):
         return Form(description)
 
     def policy(self, arrays: Mapping[str, Any], view: Any, network: Any) -> Any:
-        from jaxpomdp.networks.policy import NetworkPolicy, actor_like, filled
+        from jaxpomdp.networks.policy import NetworkPolicy
 
-        return NetworkPolicy(
-            filled(actor_like(self.description, network) if self.like is None else self.like, arrays), view
-        )
+        return NetworkPolicy.restored(self.description, arrays, view, network, self.like)

@@ -78,10 +78,12 @@ class NetworkPolicy:
     Attributes:
         actor: the network with its parameters. For `Gradient` and `PPO`, `actor.parameters` is the network's own tree.
         view: the way from the task's own observations to the network, and back to the task's own actions.
+        offered: [message, action], of a model that bars some actions. Otherwise it is empty.
     """
 
     actor: Any
     view: View = dataclasses.field(metadata={"static": True})
+    offered: tuple[tuple[bool, ...], ...] = dataclasses.field(default=(), metadata={"static": True})
 
     def act(self, rng: Any, observation: Any, carry: Any = None, mask: Any = None) -> tuple[Any, Any]:
         """Take one step in the task's own terms, as `Policy.act` does.
@@ -98,8 +100,11 @@ class NetworkPolicy:
         kind: Any = type(self.actor)
         step = _stepper(kind)
 
-        def choose(seen: Any, *given: Any) -> tuple[Any, Any]:
-            action, own = step(self.actor, _numeric(seen), *given)
+        def choose(seen: Any, carry: Any, mask: Any, chance: Any) -> tuple[Any, Any]:
+            if self.offered:
+                row = jnp.asarray(self.offered)[seen] if is_traced(seen) else np.array(self.offered[int(seen)])
+                mask = row if mask is None else row & mask
+            action, own = step(self.actor, _numeric(seen), carry, mask, chance)
             if not is_traced(action) and action < 0:
                 raise ValueError("The observation holds a NaN, so the network has no action for it.")
             return action, own
@@ -113,10 +118,12 @@ class NetworkPolicy:
             path: the file.
         """
         arrays = {name: np.asarray(leaf).tolist() for name, leaf in named(self.actor).items()}
-        write_policy(path, {"network": description_of(self.actor), "parameters": arrays, "view": self.view.stored()})
+        description = description_of(self.actor) | {"offered": self.offered}
+        write_policy(path, {"network": description, "parameters": arrays, "view": self.view.stored()})
 
     @staticmethod
     def restored(
-        description: Mapping[str, Any], arrays: Mapping[str, Any], view: View, network: Any
+        description: Mapping[str, Any], arrays: Mapping[str, Any], view: View, network: Any, like: Any = None
     ) -> "NetworkPolicy":
-        return NetworkPolicy(filled(actor_like(description, network), arrays), view)
+        actor = filled(actor_like(description, network) if like is None else like, arrays)
+        return NetworkPolicy(actor, view, tuple(map(tuple, description.get("offered", ()))))

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from jaxpomdp import __version__
+from jaxpomdp.envs.base import Prepared
 from jaxpomdp.networks.form import Form
 from jaxpomdp.numerics.threads import thread_pool
 from jaxpomdp.results.result import ARRAYS, GROUPS, Result, load_result
@@ -240,11 +241,15 @@ def _info(plan: Plan, identity: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _form_of(actor: Any) -> Form:
+def _form_of(actor: Any, task: Prepared) -> Form:
     from jaxpomdp.networks.policy import description_of  # A sweep of tables need not import Equinox.
 
+    offered = (
+        [] if task.outline.offers is None else task.outline.offered(task.num_messages or 0, task.num_actions).tolist()
+    )
     return Form(
-        description_of(actor), jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[:-1], leaf.dtype), actor)
+        description_of(actor) | {"offered": offered},
+        jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[:-1], leaf.dtype), actor),
     )
 
 
@@ -271,6 +276,6 @@ def _result(plan: Plan, search: Search | None, records: np.ndarray, info: dict[s
         info=info,
         reference=search.reference(solutions) if search else None,
         view=view,
-        network=None if actor is None else _form_of(actor),
+        network=None if actor is None else _form_of(actor, plan.task.environment),
         **arrays,
     )

@@ -125,3 +125,12 @@ def test_a_pass_takes_no_sample_twice_and_favours_none(count, minibatches):
     is_drawn = drawn[..., None] == np.arange(count)
     assert drawn.shape[1] == rows * minibatches and is_drawn.any(axis=2).all() and is_drawn.sum(axis=1).max() == 1
     assert_mean(is_drawn[:, :rows].any(axis=1), rows / count, resolution=0.06)  # The first minibatch.
+
+
+def test_a_saved_network_keeps_to_the_actions_that_its_model_offers(tmp_path):
+    model = Model.from_arrays(np.full((3, 2, 2), 0.5), None, np.eye(3, 2), offered=[[1, 0, 0], [0, 1, 1]])
+    result = jaxpomdp.sweep(model, PPO(network=SMALL), 1, 0, test_steps=0, effort=0.1, out=tmp_path / "run")
+    jaxpomdp.load_result(tmp_path / "run").learned_policy().save(tmp_path / "policy.json")
+    for policy in result.learned_policy(), jaxpomdp.load_policy(tmp_path / "policy.json"):
+        rng = np.random.default_rng(0)
+        assert [{policy.act(rng, message)[0] for _ in range(40)} for message in model.messages] == [{0}, {1, 2}]
