@@ -64,7 +64,7 @@ HELD = Half(
         *("network.pomdp", "tiger-alt-start.pomdp", "heavenhell.pomdp", "parr95.pomdp"),
         *("voicemail.pomdp", "tmaze5.pomdp", "corridor", "gridworld", "FrozenLake8x8-v1", "CliffWalkingSlippery-v1"),
         *("shopping3.pomdp", "rock_sample_5_4.pomdp", "tag_avoid.pomdp", "term3.mdp"),
-        *("4x3-terminating.pomdp", "cheese-terminating.pomdp", "hallway-terminating.pomdp", "paint.pomdp"),
+        *("4x3-terminating.pomdp", "cheese-terminating.pomdp", "hallway-terminating.pomdp"),
     ],
     [("cheese", 2), ("loadunload", 2), ("shuttle.pomdp", 2)],
     random_seeds=range(9000, 9016),

@@ -251,7 +251,7 @@ def swept(learner, steps=20_000, **options):
 
 @pytest.mark.long
 def test_the_default_is_its_parts():
-    default, trials = (swept(learner, 8000).policy for learner in (Default(), Trials()))
+    default, trials = (swept(learner, 12_000).policy for learner in (Default(), Trials()))
     # They are two compilations, which may round otherwise.
     assert (
         np.median(np.abs(trials - default).max(axis=(1, 2))) < 1e-4 < np.median(np.abs(default - 0.25).max(axis=(1, 2)))
@@ -312,7 +312,7 @@ def test_trials_keep_any_ascent_from_handing_in_a_policy_that_jams():
     """Freeing the machine costs, so this ascent proposes never to do it, which earns 0."""
     model, objective, *_ = families.jam(0.002, 1, None)
     alone, tried = (
-        jaxpomdp.sweep(model, learner, 8, 100_000, objective=objective, test_steps=0, record_at=[]).value
+        jaxpomdp.sweep(model, learner, 8, 10**6, objective=objective, test_steps=0, record_at=[]).value
         for learner in (Greedily(), Trials(ascent=Greedily()))
     )
     assert np.abs(alone).max() < 1e-6 and np.median(tried) > 0.5

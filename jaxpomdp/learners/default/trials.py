@@ -211,6 +211,7 @@ class Trials(Blockwise):
 
     def _next_role(self, state: TrialsState, found: Findings) -> Index:
         is_owed = state.challenged < self._allowance(state.blocks.astype(jnp.float32), state.fixed)
+        is_owed &= state.record(Role.CHAMPION).blocks > 0  # A run from a given policy has yet to see it climb.
         role = jnp.where(is_owed, Role.NEWCOMER, Role.CHAMPION)
         role = jnp.where((state.role == Role.NEWCOMER) & found.is_promising, Role.CHALLENGER, role)
         role = jnp.where(state.role == Role.ACTING, Role.INCUMBENT, role)
