@@ -45,14 +45,13 @@ def _row(name: str, compiling: float, speed: float, steps: np.ndarray, returns: 
     return row | {f"steps to {WANTED}": f"{reached[0]:,}", "seconds of training": SEEDS * reached[0] / speed}
 
 
-def _theirs(python: str, steps: np.ndarray) -> Row:
+def _theirs(name: str, python: str, steps: np.ndarray, devices: int) -> Row:
     config = THEIRS | {"total_timesteps": int(steps[-1]), "eval_freq": int(steps[0])}
     script = Path(__file__).parents[1] / "rivals" / "rejax_ppo.py"
-    devices = max(count for count in range(1, cores() + 1) if SEEDS % count == 0)
     line = [python, "-W", "ignore", str(script), *map(json.dumps, (config, SEEDS, devices))]
     found = json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
     speed = SEEDS * steps[-1] / found["training"]
-    return _row("rejax's PPO", found["compiling"], speed, steps, np.array(found["returns"]))
+    return _row(name, found["compiling"], speed, steps, np.array(found["returns"]))
 
 
 def _ours(name: str, learner: Any, steps: np.ndarray) -> Row:
@@ -64,7 +63,9 @@ def _ours(name: str, learner: Any, steps: np.ndarray) -> Row:
 def tables(sizes: Sizes) -> Tables:
     if importlib.util.find_spec("gymnax") and sizes.shrink == 1:
         steps = 10_000 * np.arange(1, POINTS + 1)
-        rows = [_theirs(sizes.rejax, steps)] if sizes.rejax else []
+        most = max(count for count in range(1, cores() + 1) if SEEDS % count == 0)
+        ways = {"rejax, under vmap": 1, "rejax, with a device for each core": most} if sizes.rejax else {}
+        rows = [_theirs(name, str(sizes.rejax), steps, devices) for name, devices in ways.items()]
         rows += [_ours("ours, with its settings", THE_SAME, steps), _ours("ours, with its own", PPO(), steps)]
         yield f"{TASK}, {SEEDS} seeds", [*rows, _ours("default", Default(), 3 * steps)]
     if jax.default_backend() != "cpu":
