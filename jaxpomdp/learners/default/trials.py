@@ -43,9 +43,7 @@ class Role(enum.IntEnum):
 class Findings(NamedTuple):
     """What the records say. Each flag is read only after the trial that it is about."""
 
-    values: Float[
-        Array, "roles *learners"
-    ]  # -∞ for a policy that has ended no episode, since it may go round in circles.
+    values: Float[Array, "roles *learners"]  # -∞ for a policy that has ended no episode: it may go round in circles.
     has_gained: Flag  # The ascent that has just climbed is likely better than the uniform policy.
     is_promising: Flag  # The newcomer is not likely worse than the champion.
     wins: Flag  # The challenger is clearly better.
@@ -188,14 +186,14 @@ class Trials(Blockwise):
         kept = values[Role.INCUMBENT] - values[Role.UNIFORM]
         # Until a policy has been proposed, the incumbent is the user's own start, which gets the benefit of the doubt.
         needed = jnp.where(state.record(Role.PROPOSED).blocks > 0, self.win, -self.win)
+        holds = kept > needed * state.record(Role.INCUMBENT).error(uniform, self.episodic)
         return Findings(
             values=jnp.where(has_ended, values, -jnp.inf),
             has_gained=(climbed > self.gain * errors[Role.UNIFORM]) & (uniform.blocks > 0),
             is_promising=(lead >= -self.gain * errors)[Role.NEWCOMER],
             wins=(has_ended & (lead > self.win * errors))[Role.CHALLENGER],
             is_doubted=~(has_ended & (lead >= -self.win * errors))[Role.PROPOSED],
-            stays=has_ended[Role.INCUMBENT]
-            & (kept > needed * state.record(Role.INCUMBENT).error(uniform, self.episodic)),
+            stays=has_ended[Role.INCUMBENT] & holds,
         )
 
     def _handed_in(self, state: TrialsState, found: Findings) -> Index:
@@ -232,10 +230,8 @@ class Trials(Blockwise):
 
         def decided() -> tuple:
             wins = due & (state.role == Role.CHALLENGER) & found.wins
-            best, role = (
-                jnp.where(due, self._handed_in(state, found), Role.INCUMBENT),
-                jnp.where(due, self._next_role(state, found), state.role),
-            )
+            best = jnp.where(due, self._handed_in(state, found), Role.INCUMBENT)
+            role = jnp.where(due, self._next_role(state, found), state.role)
             return wins, wins | due & (state.role == Role.CHAMPION), best, role.astype(jnp.int32)
 
         wins, has_climbed, best, role = own_loop(decided)
@@ -247,9 +243,8 @@ class Trials(Blockwise):
             table = jnp.where(chosen == Role.UNIFORM, uniform, state.incumbent)
             return jnp.where(chosen == Role.PROPOSED, proposed, jnp.where(chosen == Role.ACTING, acting, table))
 
-        state = state.with_record(Role.INCUMBENT, state.record(best)).with_record(
-            Role.CHAMPION, state.record(Role.CHALLENGER), wins
-        )
+        state = state.with_record(Role.INCUMBENT, state.record(best))
+        state = state.with_record(Role.CHAMPION, state.record(Role.CHALLENGER), wins)
         state = state.with_record(role, Record(0, 0, 0, 0), due & (role != Role.UNIFORM))  # type: ignore[arg-type]
         start = self.challengers.draw(state.taken + proposed, uniform, self.outline.memory, state.seed)
         running = where(due & (role == Role.CHAMPION), champion, state.running)
