@@ -82,7 +82,7 @@ def tallies(
             functools.partial(measuring.followed, lengths=lengths), environment, settings, policy, seed, index
         )
 
-    follow = _follower() if networks.is_built_in(policy) else loop.sample_actor
+    follow = _follower()
 
     def begin_one(own: Settings, actor: Actor, bits: Words) -> Any:
         return loop.opened(environment.with_settings(own), actor.start(), bits)

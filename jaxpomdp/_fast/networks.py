@@ -40,7 +40,7 @@ class Columns:
         )
 
 
-def is_built_in(actor: Any) -> bool:
+def _is_built_in(actor: Any) -> bool:
     from jaxpomdp.networks.actor import NetworkActor  # A sweep of tables need not import Equinox.
     from jaxpomdp.networks.architectures import BUILT_IN
 
@@ -52,12 +52,14 @@ def target(environment: Prepared, learner: Ready) -> str:
     if not isinstance(learner, OwnLearner) or learner.needs_messages:
         return "tiles"
     return (
-        "network" if is_built_in(learner.code.policy.like) and hints.environment_takes_hints(environment) else "plain"
+        "network" if _is_built_in(learner.code.policy.like) and hints.environment_takes_hints(environment) else "plain"
     )
 
 
 def sample_actor(environment: Prepared, actor: Any, *place_and_steps: Any) -> Any:
     """As `loop.sample_actor`, for the target "network"."""
+    if not _is_built_in(actor):
+        return loop.sample_actor(environment, actor, *place_and_steps)
     actor = dataclasses.replace(actor, weights=[Columns(own) if own.ndim == 2 else own for own in actor.weights])
     with xla.tracing_for("tiles"):
         return xla.one_kernel(lambda: loop.sample_actor(environment, actor, *place_and_steps))

@@ -13,7 +13,6 @@ import jaxpomdp
 from jaxpomdp import Model, simplex
 from jaxpomdp.envs import alias, tabular
 from jaxpomdp.numerics import streams, xla
-from jaxpomdp.numerics.xla import cpu_options
 from tests.helpers import first_messages, random_arrays
 
 
@@ -35,7 +34,7 @@ def test_noise_keeps_every_bit_of_the_hash_also_where_it_looks_like_nan(hinted):
 
     wanted = np.array(streams.threefry(key, step))
     assert np.isnan(wanted.view(np.float32)).any()
-    np.testing.assert_array_equal(jax.jit(words, compiler_options=cpu_options("tiles"))(key, step), wanted)
+    np.testing.assert_array_equal(jax.jit(words, compiler_options=xla.cpu_options("tiles"))(key, step), wanted)
 
 
 def test_the_step_counter_carries_into_its_high_word():
